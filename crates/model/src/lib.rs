@@ -1,0 +1,28 @@
+//! Tristream's names, limits, formats and rules. Nothing here does I/O or reads a clock.
+
+pub mod batch;
+pub mod catalog;
+pub mod dedup;
+pub mod encoding;
+mod error;
+pub mod hash;
+pub mod limits;
+pub mod load;
+mod members;
+pub mod placement;
+pub mod reshard;
+pub mod scaling;
+mod sequence;
+pub mod stream;
+pub mod throttle;
+
+pub use error::{Error, ErrorKind, Result};
+pub use members::Members;
+pub use sequence::{Position, SequenceNumber, SequenceWriter, ShardId, Start};
+
+/// A node's random identity. It lasts as long as the node's data folder.
+pub type NodeId = u64;
+/// Names a Raft group within a cluster. Never reused.
+pub type GroupId = u64;
+/// The Raft group that holds the catalogue.
+pub const CONTROL_GROUP: GroupId = 0;
