@@ -26,9 +26,9 @@ impl From<&Membership> for Members {
     }
 }
 
-impl From<Members> for Membership {
-    fn from(members: Members) -> Self {
-        Self::new_with_defaults(members.voters, members.nodes)
+impl Members {
+    fn into_membership(self) -> Membership {
+        Membership::new_with_defaults(self.voters, self.nodes)
     }
 }
 
@@ -78,7 +78,9 @@ pub fn from_stored(Entry { id, time_ms, kind, body }: Entry) -> io::Result<RaftE
     let payload = match kind {
         EntryKind::Blank => EntryPayload::Blank,
         EntryKind::Normal => EntryPayload::Normal(Proposal { time_ms, body }),
-        EntryKind::Membership => EntryPayload::Membership(decode::<Members>("a membership", &body.to_bytes())?.into()),
+        EntryKind::Membership => {
+            EntryPayload::Membership(decode::<Members>("a membership", &body.to_bytes())?.into_membership())
+        }
     };
     Ok(RaftEntry { log_id: log_id(id), payload })
 }
@@ -93,6 +95,6 @@ pub fn encode_snapshot_meta(meta: &SnapshotMeta) -> Bytes {
 
 pub fn decode_snapshot_meta(bytes: &[u8]) -> io::Result<SnapshotMeta> {
     let Meta { last, membership_entry, members } = decode("a snapshot's description", bytes)?;
-    let last_membership = StoredMembership::new(membership_entry.map(log_id), members.into());
+    let last_membership = StoredMembership::new(membership_entry.map(log_id), members.into_membership());
     Ok(SnapshotMeta { last_log_id: last.map(log_id), last_membership })
 }
