@@ -1,1 +1,89 @@
-fn main() {}
+//! The `tristream` command.
+
+mod bench;
+mod cluster;
+mod connection;
+mod exit;
+mod get;
+mod output;
+mod put;
+mod stream;
+mod units;
+mod up;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const EXAMPLES: &str = "\
+Examples:
+  tristream up                      # three zones on this machine
+  tristream stream create logs
+  tristream put logs app.log        # a record a line
+  tristream get logs --follow
+
+Exit codes: 0 done, 1 failed or refused, 2 bad usage, 3 cluster out of reach, 130 interrupted.";
+
+/// Kinesis that you run yourself: ordered streams of records, replicated over three zones.
+#[derive(Parser)]
+#[command(name = "tristream", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster of three zones on this machine
+    Up(up::UpArgs),
+    /// Create, inspect, change and delete streams
+    Stream(stream::StreamArgs),
+    /// Store each line of a file, or of standard input, as a record
+    Put(put::PutArgs),
+    /// Print a stream's records, one a line
+    Get(get::GetArgs),
+    /// Inspect the cluster
+    Cluster(cluster::ClusterArgs),
+    /// Measure a cluster's throughput and latency
+    Bench(bench::BenchArgs),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let filter = EnvFilter::new(std::env::var("TRISTREAM_LOG").as_deref().unwrap_or("info,openraft=off"));
+    let colours = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colours).init();
+    exit::report(run(command))
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Up(args) => up::run(args).await,
+            Command::Stream(args) => stream::run(args).await,
+            Command::Put(args) => put::run(args).await,
+            Command::Get(args) => get::run(args).await,
+            Command::Cluster(args) => cluster::run(args).await,
+            Command::Bench(args) => bench::run(args).await,
+        }
+    });
+    // A thread may be blocked on standard input for ever.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,93 @@
+//! How fast the cluster takes records, and gives them back.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use tokio::task::JoinSet;
+use tristream_client::{SubscribeOptions, Writer, WriterOptions};
+
+use super::Bench;
+use super::payloads::Payloads;
+use super::report::{Put, Rate, Read, Timings};
+
+/// One writer's part of the load.
+#[derive(Clone, Copy)]
+struct Load {
+    payloads: Payloads,
+    batch: usize,
+    in_flight: usize,
+    max_requests: u64,
+    warm_at: Instant,
+    end_at: Instant,
+}
+
+struct Tally {
+    stored: u64,
+    /// Acknowledged between the warm-up and the end.
+    counted: u64,
+    timings: Timings,
+}
+
+pub async fn put(bench: &Bench<'_>) -> anyhow::Result<Put> {
+    let args = bench.args;
+    let options = WriterOptions { max_requests: args.in_flight.into(), max_bytes: u32::MAX };
+    let mut writers = Vec::new();
+    for _ in 0..args.writers {
+        writers.push(bench.client.writer(&bench.stream, options).await?);
+    }
+    let round_bytes = (bench.batch * args.record_size * writers.len()) as u64;
+    let began = Instant::now();
+    let load = Load {
+        payloads: bench.payloads,
+        batch: bench.batch,
+        in_flight: options.max_requests,
+        max_requests: args.total.map_or(u64::MAX, |total| total.div_ceil(round_bytes)),
+        warm_at: began + args.warm_up,
+        end_at: began + args.warm_up + args.duration,
+    };
+    let mut tasks: JoinSet<_> = writers.into_iter().map(|writer| write(writer, load)).collect();
+    let mut sum = Tally { stored: 0, counted: 0, timings: Timings::new()? };
+    while let Some(tally) = tasks.join_next().await {
+        let tally = tally??;
+        (sum.stored, sum.counted) = (sum.stored + tally.stored, sum.counted + tally.counted);
+        sum.timings.merge(&tally.timings)?;
+    }
+    let rate = Rate::new(sum.counted, args.record_size, load.warm_at.elapsed().min(args.duration));
+    Ok(Put { rate, records_stored: sum.stored, request_latency: sum.timings.percentiles()?, began })
+}
+
+async fn write(mut writer: Writer, load: Load) -> anyhow::Result<Tally> {
+    let mut tally = Tally { stored: 0, counted: 0, timings: Timings::new()? };
+    let mut unanswered = VecDeque::new();
+    let mut requests = 0;
+    loop {
+        while unanswered.len() < load.in_flight && requests < load.max_requests && Instant::now() < load.end_at {
+            let records = (0..load.batch).map(|_| load.payloads.next()).collect();
+            unanswered.push_back((Instant::now(), writer.send(records).await?));
+            requests += 1;
+        }
+        let Some((sent_at, pending)) = unanswered.pop_front() else { return Ok(tally) };
+        let records = pending.await?.len() as u64;
+        tally.stored += records;
+        if (load.warm_at..load.end_at).contains(&Instant::now()) {
+            tally.counted += records;
+            tally.timings.add(sent_at.elapsed())?;
+        }
+    }
+}
+
+/// Reads the stream from its start, and checks that it holds what was put.
+pub async fn read(bench: &Bench<'_>, put: &Put) -> anyhow::Result<Read> {
+    let began = Instant::now();
+    let options = SubscribeOptions { stop_at_tip: true, ..SubscribeOptions::default() };
+    let mut subscription = bench.client.subscribe(&bench.stream, options).await?;
+    let mut records = 0;
+    while let Some(page) = subscription.next().await? {
+        records += page.records.len() as u64;
+    }
+    let stored = put.records_stored;
+    let may_expire = bench.args.retention.is_some_and(|seconds| put.began.elapsed() >= Duration::from_secs(seconds));
+    ensure!(records == stored || (may_expire && records < stored), "put {stored} records, but read {records}");
+    Ok(Read { rate: Rate::new(records, bench.args.record_size, began.elapsed()), records_expired: stored - records })
+}

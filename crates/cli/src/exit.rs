@@ -1,0 +1,47 @@
+//! How a command ends: its message, its exit code, and the signals that stop it.
+
+use std::fmt;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output;
+
+const FAILED: u8 = 1;
+const OUT_OF_REACH: u8 = 3;
+const INTERRUPTED: u8 = 130;
+
+#[derive(Debug)]
+pub struct Interrupted;
+
+impl fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("interrupted")
+    }
+}
+
+impl std::error::Error for Interrupted {}
+
+/// Takes over SIGINT and SIGTERM at once. The future resolves when either comes.
+pub fn interruption() -> std::io::Result<impl Future<Output = Interrupted>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => Interrupted,
+            _ = terminate.recv() => Interrupted,
+        }
+    })
+}
+
+pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    output::note(format_args!("error: {}", output::printable(&format!("{error:#}"))));
+    let transient = error.downcast_ref::<tristream_client::Error>().is_some_and(|error| error.kind.is_transient());
+    ExitCode::from(if error.is::<Interrupted>() {
+        INTERRUPTED
+    } else if transient {
+        OUT_OF_REACH
+    } else {
+        FAILED
+    })
+}

@@ -1,0 +1,209 @@
+//! `tristream up`: three zones on this machine, as three child processes.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tristream_client::Client;
+
+use crate::connection::DEFAULT_ENDPOINT;
+use crate::{exit, output};
+
+const ZONES: [&str; 3] = ["a", "b", "c"];
+const PEER_PORT_OFFSET: u16 = 100;
+const READY_POLL: Duration = Duration::from_millis(50);
+/// How long a zone may take to stop before it is killed, which loses nothing either.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+const EXAMPLES: &str = "\
+Examples:
+  tristream up
+  tristream up --data-dir /var/tmp/demo --listen 127.0.0.1:5000
+  tristream up --listen 127.0.0.1:0      # any free ports";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct UpArgs {
+    /// Holds a folder for each zone
+    #[arg(long, env = "TRISTREAM_DATA_DIR", value_name = "DIR", default_value = "./tristream-data")]
+    data_dir: PathBuf,
+    /// The first of three client ports in a row; the zones talk to each other 100 ports higher
+    #[arg(long, env = "TRISTREAM_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:4567")]
+    listen: SocketAddr,
+}
+
+struct Zone {
+    name: &'static str,
+    client_address: SocketAddr,
+    /// What follows `tristream` on its command line.
+    arguments: Vec<String>,
+}
+
+/// The running children. Each task ends with its zone's number and how that ended.
+type Children = JoinSet<(usize, std::io::Result<ExitStatus>)>;
+
+pub async fn run(args: UpArgs) -> anyhow::Result<()> {
+    let zones = plan(&args)?;
+    let interruption = exit::interruption()?;
+    let (stop, stopping) = watch::channel(false);
+    let mut children = Children::new();
+    for (number, zone) in zones.iter().enumerate() {
+        let (name, child, stopping) = (zone.name, spawn(zone)?, stopping.clone());
+        children.spawn(async move { (number, attend(name, child, stopping).await) });
+    }
+    let outcome = tokio::select! {
+        _ = interruption => Ok(()),
+        outcome = supervise(&args, &zones, &mut children) => outcome,
+    };
+    stop.send_replace(true);
+    children.join_all().await;
+    outcome
+}
+
+fn plan(args: &UpArgs) -> anyhow::Result<Vec<Zone>> {
+    let addresses = free_addresses(args.listen)?;
+    let (clients, peers) = addresses.split_at(ZONES.len());
+    let join = peers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let zone = |(number, name): (usize, &'static str)| {
+        let folder = std::path::absolute(args.data_dir.join(name))?;
+        let folder = folder.to_str().context("the data folder's path is not UTF-8 text")?;
+        let (client, peer) = (clients[number].to_string(), peers[number].to_string());
+        let arguments = [
+            "serve",
+            "--data-dir",
+            folder,
+            "--listen",
+            &client,
+            "--zone",
+            name,
+            "--peer-listen",
+            &peer,
+            "--join",
+            &join,
+        ];
+        let arguments = arguments.into_iter().map(str::to_owned).collect();
+        Ok(Zone { name, client_address: clients[number], arguments })
+    };
+    ZONES.into_iter().enumerate().map(zone).collect()
+}
+
+/// The client addresses and then the peer addresses. All are tried first, so that no zone starts
+/// only to find a stranger where a peer should be.
+fn free_addresses(first: SocketAddr) -> anyhow::Result<Vec<SocketAddr>> {
+    let offsets = [0, PEER_PORT_OFFSET].into_iter().flat_map(|base| (base..).take(ZONES.len()));
+    let bind = |offset| {
+        let port = if first.port() == 0 { Some(0) } else { first.port().checked_add(offset) };
+        let port =
+            port.with_context(|| format!("port {} is too high: the peer ports lie 100 above it", first.port()))?;
+        let address = SocketAddr::new(first.ip(), port);
+        TcpListener::bind(address).with_context(|| format!("cannot listen on {address} (--listen picks other ports)"))
+    };
+    let listeners = offsets.map(bind).collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(listeners.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?)
+}
+
+fn spawn(zone: &Zone) -> anyhow::Result<Child> {
+    Command::new(std::env::current_exe()?)
+        .args(&zone.arguments)
+        // The pipe closes however this process ends, so no zone is left behind.
+        .arg("--stop-with-stdin")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        // Ctrl-C is for this process, which then stops the zones.
+        .process_group(0)
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(|| format!("cannot start zone {}", zone.name))
+}
+
+/// Relays a zone's log until it exits, and stops it when told to.
+async fn attend(zone: &str, mut child: Child, mut stopping: watch::Receiver<bool>) -> std::io::Result<ExitStatus> {
+    let (stdin, log) = (child.stdin.take(), child.stderr.take());
+    let relay = async {
+        let Some(log) = log else { return };
+        let mut lines = BufReader::new(log).split(b'\n');
+        while let Ok(Some(line)) = lines.next_segment().await {
+            output::note(format_args!("[{zone}] {}", String::from_utf8_lossy(&line)));
+        }
+    };
+    let stop = async {
+        let _ = stopping.wait_for(|stop| *stop).await;
+        drop(stdin);
+        tokio::time::sleep(STOP_TIMEOUT).await;
+    };
+    let ended = tokio::select! {
+        (status, ()) = async { tokio::join!(child.wait(), relay) } => Some(status),
+        () = stop => None,
+    };
+    match ended {
+        Some(status) => status,
+        None => child.kill().await.and(child.wait().await),
+    }
+}
+
+async fn supervise(args: &UpArgs, zones: &[Zone], children: &mut Children) -> anyhow::Result<()> {
+    let endpoints: Vec<_> = zones.iter().map(|zone| format!("http://{}", zone.client_address)).collect();
+    tokio::select! {
+        () = ready(&endpoints) => output::print(welcome(args, &endpoints))?,
+        Some(ended) = children.join_next() => {
+            let (number, status) = ended?;
+            bail!("zone {} could not start ({}); its message is above", zones[number].name, status?);
+        }
+    }
+    while let Some(ended) = children.join_next().await {
+        let (number, status) = ended?;
+        let Zone { name, arguments, .. } = &zones[number];
+        let program = std::env::args().next().unwrap_or_default();
+        let command: Vec<_> = [&program].into_iter().chain(arguments).map(|word| shell_word(word)).collect();
+        output::note(format_args!(
+            "Zone {name} has stopped ({}). The cluster works as long as two zones run. To start it again:\n  {}",
+            status?,
+            command.join(" ")
+        ));
+    }
+    bail!("all three zones have stopped")
+}
+
+async fn ready(endpoints: &[String]) {
+    for endpoint in endpoints {
+        while !sees_all_zones_ready(endpoint).await.unwrap_or(false) {
+            tokio::time::sleep(READY_POLL).await;
+        }
+    }
+}
+
+async fn sees_all_zones_ready(endpoint: &str) -> tristream_client::Result<bool> {
+    let status = Client::connect([endpoint]).await?.cluster_status().await?;
+    Ok(ZONES.iter().all(|zone| status.nodes.iter().any(|node| node.zone == *zone && node.ready)))
+}
+
+fn welcome(args: &UpArgs, endpoints: &[String]) -> String {
+    let program = shell_word(&std::env::args().next().unwrap_or_default());
+    let need = if endpoints[0] == DEFAULT_ENDPOINT { "   # optional: lets clients fail over" } else { "" };
+    format!(
+        "Tristream is ready: three zones, with their data in {}. Try, in another terminal:
+
+  export TRISTREAM_ENDPOINT={}{need}
+  {program} stream create demo
+  echo hello | {program} put demo
+  {program} get demo
+  {program} cluster status
+
+Ctrl-C stops it.",
+        args.data_dir.display(),
+        shell_word(&endpoints.join(",")),
+    )
+}
+
+fn shell_word(word: &str) -> String {
+    let plain = !word.is_empty() && word.chars().all(|char| char.is_ascii_alphanumeric() || "_-.,:/=".contains(char));
+    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
