@@ -9,9 +9,10 @@ use tokio::sync::watch;
 
 use crate::format::{SIDE_SUFFIX, envelope};
 use crate::fs::FileSystem;
-use crate::group_state::Record;
+use crate::group_state::{GroupState, Record};
 use crate::keeper::Keeper;
 use crate::shared::Shared;
+use crate::tail::Group;
 use crate::workers::{self, Tenancy};
 use crate::writer::Writer;
 use crate::{GroupId, GroupLog, LogError, OpenError, Options, Stats, recovery};
@@ -65,7 +66,10 @@ impl Log {
     /// Creates the group if it is absent. That is durable with the next flush, or the group's first write.
     pub fn group(&self, id: GroupId) -> GroupLog {
         let mut state = self.shared().state.lock();
-        if !state.groups.contains_key(&id) && state.refusal.is_none() {
+        if state.refusal.is_some() {
+            // A stopped log writes nothing, but the handle must report that, and not a removal.
+            state.groups.entry(id).or_insert_with(|| Group::new(u64::MAX, GroupState::default()));
+        } else if !state.groups.contains_key(&id) {
             state.submit(id, Record::Create, None);
         }
         let birth = state.groups.get(&id).map_or(0, |group| group.birth);

@@ -358,6 +358,7 @@ async fn failed_sync_stops_the_log_for_good() {
     let operations = fs.operations();
     assert!(matches!(group.append(vec![entry(2, 10)], drop).await, Err(LogError::Failed(_))));
     assert!(matches!(log.flush().await, Err(LogError::Failed(_))));
+    assert_eq!(log.group(2).read(0..1, 0).await.unwrap(), [], "a new group is empty, not removed");
     log.close().await;
     assert_eq!(fs.operations(), operations, "nothing is retried");
 }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tristream_raft_log::fs::{FileSystem, OsFileSystem, SimulatedFileSystem};
 use tristream_raft_log::{Entry, Execution, Log, LogError, Options};
 
-use crate::support::{DIR, entry, eventually, files, id, noise, open, read_all, write};
+use crate::support::{DIR, entry, eventually, files, id, noise, open, read_all, tiny, write};
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
@@ -130,4 +130,28 @@ async fn nearly_full_disk_still_reads_and_purges_and_only_a_full_one_stops_the_l
         next += 1;
     };
     assert!(matches!(stopped, LogError::Failed(cause) if cause.kind() == std::io::ErrorKind::StorageFull));
+}
+
+#[test]
+fn dead_segment_outlives_a_read_that_began_before_the_purge() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(1).build().unwrap();
+    runtime.block_on(async {
+        let options = Options { execution: Execution::Threads, ..tiny() };
+        let log = Log::open(Arc::new(SimulatedFileSystem::new(1)), Path::new(DIR), options).unwrap();
+        let (group, written) = (log.group(1), (0..20).map(|index| entry(index, 20_000)).collect::<Vec<_>>());
+        write(&group, written.clone()).await;
+
+        // With the only blocking thread taken, the read is planned and then has to wait.
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || released.recv());
+        let mut read = std::pin::pin!(group.read(0..10, usize::MAX));
+        assert!(futures::poll!(&mut read).is_pending());
+
+        group.purge(id(19)).await.unwrap();
+        eventually("the manifest lists no sealed segment", || log.stats().segments == 2).await;
+        drop(release);
+        assert_eq!(read.await.unwrap(), written[..10]);
+        eventually("the files go", || log.stats().disk_bytes <= 4 * tiny().segment_bytes).await;
+        log.close().await;
+    });
 }
