@@ -7,6 +7,7 @@ mod exit;
 mod get;
 mod output;
 mod put;
+mod server;
 mod stream;
 mod units;
 mod up;
@@ -41,6 +42,10 @@ struct Cli {
 enum Command {
     /// Run a cluster of three zones on this machine
     Up(up::UpArgs),
+    /// Run one node: alone, or as one zone of three
+    Serve(server::ServeArgs),
+    /// Run a gateway with no disk
+    Gateway(server::GatewayArgs),
     /// Create, inspect, change and delete streams
     Stream(stream::StreamArgs),
     /// Store each line of a file, or of standard input, as a record
@@ -66,6 +71,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Up(args) => up::run(args).await,
+            Command::Serve(args) => server::serve(args).await,
+            Command::Gateway(args) => server::gateway(args).await,
             Command::Stream(args) => stream::run(args).await,
             Command::Put(args) => put::run(args).await,
             Command::Get(args) => get::run(args).await,

@@ -1,0 +1,98 @@
+//! The servers' flags. Each is also a `TRISTREAM_*` variable.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use tristream_model::limits::{DEFAULT_SHARD_LIMIT, MIB, check_name, check_range};
+use tristream_model::scaling::{HOT_MIB_PER_SECOND, ScalingRules};
+
+#[derive(Debug, Args)]
+pub struct ServeArgs {
+    /// The folder that holds this node's data; it is created if need be
+    #[arg(long, env = "TRISTREAM_DATA_DIR", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    #[command(flatten)]
+    pub client: ClientPort,
+    /// This node's zone in a three-zone cluster; without it the node runs alone and keeps one copy
+    #[arg(long, env = "TRISTREAM_ZONE", value_parser = zone, requires_all = ["peer_listen", "join"])]
+    pub zone: Option<String>,
+    /// Where the other nodes reach this one
+    #[arg(long, env = "TRISTREAM_PEER_LISTEN", value_name = "ADDR", requires = "zone")]
+    pub peer_listen: Option<String>,
+    /// The peer addresses of all three nodes, this one's too, in any order
+    #[arg(long, env = "TRISTREAM_JOIN", value_name = "PEER,PEER,PEER", value_delimiter = ',', requires = "zone")]
+    pub join: Vec<String>,
+    #[command(flatten)]
+    pub tuning: Tuning,
+}
+
+#[derive(Debug, Args)]
+pub struct GatewayArgs {
+    #[command(flatten)]
+    pub client: ClientPort,
+    /// The peer addresses of the three nodes
+    #[arg(long, env = "TRISTREAM_JOIN", value_name = "PEER,PEER,PEER", value_delimiter = ',', required = true)]
+    pub join: Vec<String>,
+    /// The zone that this gateway runs in; its readers are then served from that zone
+    #[arg(long, env = "TRISTREAM_ZONE", value_parser = zone)]
+    pub zone: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct ClientPort {
+    /// Where clients connect
+    #[arg(long, env = "TRISTREAM_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:4567")]
+    pub listen: String,
+    /// Shut down when standard input closes, so as not to outlive the parent process
+    #[arg(long, env = "TRISTREAM_STOP_WITH_STDIN", hide = true)]
+    pub stop_with_stdin: bool,
+}
+
+/// Give every node of a cluster the same values: those of the catalogue's leader count.
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Tuning")]
+pub struct Tuning {
+    /// The most open shards that the cluster may have
+    #[arg(long, env = "TRISTREAM_SHARD_LIMIT", value_name = "N", default_value_t = DEFAULT_SHARD_LIMIT)]
+    pub shard_limit: u32,
+    /// MiB a second at which a shard of an on-demand stream counts as hot
+    #[arg(long, env = "TRISTREAM_SCALE_HOT_MIB", value_name = "N", value_parser = hot_mib, default_value_t = HOT_MIB_PER_SECOND.into())]
+    pub scale_hot_mib: f64,
+    /// How long a shard stays hot before it splits; cold ones wait 15 times as long to merge
+    #[arg(long, env = "TRISTREAM_SCALE_PATIENCE", value_name = "DURATION", value_parser = patience, default_value = "60s")]
+    pub scale_patience: Duration,
+}
+
+impl Tuning {
+    pub fn scaling_rules(&self) -> ScalingRules {
+        ScalingRules {
+            hot_bytes_per_second: self.scale_hot_mib * MIB as f64,
+            patience_ms: self.scale_patience.as_millis() as u64,
+        }
+    }
+
+    /// For passing on to a child process.
+    pub fn to_flags(&self) -> Vec<String> {
+        vec![
+            format!("--shard-limit={}", self.shard_limit),
+            format!("--scale-hot-mib={}", self.scale_hot_mib),
+            format!("--scale-patience={}ms", self.scale_patience.as_millis()),
+        ]
+    }
+}
+
+fn zone(text: &str) -> anyhow::Result<String> {
+    check_name("zone", text)?;
+    Ok(text.into())
+}
+
+fn hot_mib(text: &str) -> anyhow::Result<f64> {
+    Ok(check_range("the rate", text.parse()?, 0.001..=1e6)?)
+}
+
+fn patience(text: &str) -> anyhow::Result<Duration> {
+    let patience = humantime::parse_duration(text)?;
+    check_range("the time in seconds", patience.as_secs_f64(), 0.1..=86_400.0)?;
+    Ok(patience)
+}

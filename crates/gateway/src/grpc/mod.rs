@@ -1,0 +1,74 @@
+//! The native front door: `proto/`'s service, with health and reflection.
+
+mod convert;
+mod service;
+
+use tonic::body::Body;
+use tonic::service::Routes;
+use tonic::{Code, Status};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+use tower::ServiceExt;
+use tristream_model::Error;
+use tristream_proto::v1::tristream_server::{SERVICE_NAME, TristreamServer};
+use tristream_proto::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES, status_from_error};
+
+use crate::Gateway;
+
+#[derive(Clone)]
+pub struct GrpcDoor {
+    routes: Routes,
+    health: HealthReporter,
+}
+
+impl GrpcDoor {
+    /// The health service says "not serving" until [`GrpcDoor::set_serving`].
+    pub async fn new(gateway: Gateway) -> Result<Self, tonic_reflection::server::Error> {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let routes =
+            Routes::new(TristreamServer::new(service::Service(gateway)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+                .add_service(health_service)
+                .add_service(reflection().build_v1()?)
+                .add_service(reflection().build_v1alpha()?)
+                .prepare();
+        let door = Self { routes, health };
+        door.set_serving(false).await;
+        Ok(door)
+    }
+
+    pub async fn set_serving(&self, serving: bool) {
+        let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for service in ["", SERVICE_NAME] {
+            self.health.set_service_status(service, status).await;
+        }
+    }
+
+    pub fn takes<B>(request: &http::Request<B>) -> bool {
+        request
+            .headers()
+            .get(http::header::CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+    }
+
+    pub async fn handle(&self, request: http::Request<Body>) -> http::Response<Body> {
+        let Ok(response) = self.routes.clone().oneshot(request).await;
+        match Status::from_header_map(response.headers()) {
+            Some(status) if status.code() == Code::OutOfRange => status_from_error(request_error(&status)).into_http(),
+            _ => response,
+        }
+    }
+}
+
+/// The error for a request that could not be received.
+fn request_error(status: &Status) -> Error {
+    match status.code() {
+        // tonic refuses an oversized message by its length, before reading it.
+        Code::OutOfRange => Error::invalid("the call is too large; the limit is 10 MiB of data and keys"),
+        _ => tristream_proto::error_from_status(status).unwrap_or_else(|| Error::unavailable(status.message())),
+    }
+}

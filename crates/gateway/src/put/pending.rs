@@ -1,0 +1,223 @@
+//! One request, from its first attempt until each record is stored or given up.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
+use tristream_model::dedup::{CALLER_WINDOW_MS, Objection, REMEMBERED_REQUESTS, Stamp};
+use tristream_model::limits::{check_key, check_record_size};
+use tristream_model::stream::Stream;
+use tristream_model::{Error, ErrorKind, Members, Result, SequenceNumber};
+use tristream_node::messages::{Answer, PutOutcome, Refusal, Rejection, Reply};
+
+use super::split::{Part, split};
+use super::{Failure, NewRecord, PutResults};
+use crate::directory::Routes;
+use crate::{outcome_unknown, unavailable};
+
+/// Why a batch is still not stored.
+#[derive(Debug, Clone)]
+pub(super) enum Setback {
+    Refused(Refusal),
+    Rejected(Rejection),
+}
+
+/// The facts about a request whose verdict depends on its stream's settings.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Needs {
+    /// The number and size of the largest record.
+    largest: (usize, usize),
+    keyless: Option<usize>,
+}
+
+impl Needs {
+    /// Also checks what no setting allows.
+    pub fn of(records: &[NewRecord]) -> Result<Self> {
+        let mut needs = Self::default();
+        for (number, record) in records.iter().enumerate() {
+            if record.key.is_empty() {
+                needs.keyless.get_or_insert(number);
+            } else {
+                check_key(&record.key).map_err(|error| in_record(number, error))?;
+            }
+            if record.view().size() > needs.largest.1 {
+                needs.largest = (number, record.view().size());
+            }
+        }
+        Ok(needs)
+    }
+
+    pub fn check(&self, stream: &Stream) -> Result<()> {
+        if let Some(number) = self.keyless.filter(|_| !stream.spread_records) {
+            check_key(b"").map_err(|error| in_record(number, error))?;
+        }
+        check_record_size(self.largest.1, stream.max_record_bytes).map_err(|error| in_record(self.largest.0, error))
+    }
+}
+
+fn in_record(number: usize, error: Error) -> Error {
+    Error { message: format!("record {}: {error}", number + 1), ..error }
+}
+
+pub(super) struct Pending {
+    pub stamp: Stamp,
+    pub needs: Needs,
+    pub bytes: usize,
+    /// Its share of the gateway's memory.
+    pub permit: Option<OwnedSemaphorePermit>,
+    pub unsent: Vec<Part>,
+    pub in_flight: VecDeque<(Part, BoxFuture<'static, Answer>)>,
+    pub set_back: Vec<(Part, Setback)>,
+    /// The records that an attempt with no answer may have stored.
+    in_doubt: Members,
+    results: Vec<Option<Result<SequenceNumber, Arc<Failure>>>>,
+}
+
+impl Pending {
+    pub fn new(
+        routes: &Routes,
+        stamp: Stamp,
+        records: &[NewRecord],
+        needs: Needs,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
+        Self {
+            stamp,
+            needs,
+            bytes: permit.num_permits(),
+            permit: Some(permit),
+            unsent: split(routes, &stamp, records.iter().map(NewRecord::view).enumerate()),
+            in_flight: VecDeque::new(),
+            set_back: Vec::new(),
+            in_doubt: Members::default(),
+            results: vec![None; records.len()],
+        }
+    }
+
+    /// Whether no earlier attempt, by this gateway or by the caller, can have stored the part.
+    pub fn is_first_attempt(&self, part: &Part) -> bool {
+        self.stamp.digest.is_none() && !self.is_in_doubt(part)
+    }
+
+    pub fn is_in_doubt(&self, part: &Part) -> bool {
+        self.in_doubt.overlaps(&part.batch.members)
+    }
+
+    pub fn has_written(&self) -> bool {
+        !self.in_doubt.is_empty() || self.results.iter().any(|result| matches!(result, Some(Ok(_))))
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unsent.is_empty() && self.in_flight.is_empty() && self.set_back.is_empty()
+    }
+
+    /// Waits for the answers to everything in flight. It is cancel-safe.
+    pub async fn collect(&mut self, stream: &Stream, deadline: Instant) {
+        let answering = async {
+            while let Some((_, call)) = self.in_flight.front_mut() {
+                let answer = call.await;
+                if let Some((part, _)) = self.in_flight.pop_front() {
+                    self.note(stream, part, answer);
+                }
+            }
+        };
+        if timeout_at(deadline, answering).await.is_err() {
+            while let Some((part, call)) = self.in_flight.pop_front() {
+                self.note(stream, part, futures::FutureExt::now_or_never(call).unwrap_or(Err(Refusal::Lost)));
+            }
+        }
+    }
+
+    fn note(&mut self, stream: &Stream, mut part: Part, answer: Answer) {
+        let setback = match answer {
+            Ok(Reply::Put(PutOutcome { receipts, rest })) => {
+                let mut missing = part.batch.members;
+                for receipt in receipts {
+                    for (number, position) in receipt.positions().filter(|(number, _)| missing.contains(*number)) {
+                        self.results[number] = Some(Ok(stream.sequence_number(receipt.shard, position)));
+                    }
+                    missing = missing.without(&receipt.members);
+                }
+                if missing.is_empty() {
+                    return;
+                }
+                part.batch = part.batch.without(&part.batch.members.without(&missing));
+                rest.map_or(Setback::Refused(Refusal::Lost), Setback::Rejected)
+            }
+            Ok(_) => Setback::Refused(Refusal::Lost),
+            Err(refusal) => Setback::Refused(refusal),
+        };
+        if matches!(setback, Setback::Refused(Refusal::Lost)) {
+            part.batch.members.iter().for_each(|number| self.in_doubt.insert(number));
+        }
+        self.set_back.push((part, setback));
+    }
+
+    /// Gives up on the parts for which `is_final` holds.
+    pub fn give_up(&mut self, stream: &Stream, is_final: impl Fn(&Self, &Part, &Setback) -> bool) {
+        for (part, setback) in std::mem::take(&mut self.set_back) {
+            if !is_final(self, &part, &setback) {
+                self.set_back.push((part, setback));
+                continue;
+            }
+            let shard = format!("shard {} of stream {}", part.shard, stream.name);
+            let error = match setback {
+                Setback::Rejected(Rejection::Objection(Objection::Forgotten)) if self.stamp.digest.is_none() => {
+                    outcome_unknown(shard)
+                }
+                _ if self.is_in_doubt(&part) && !matches!(setback, Setback::Rejected(Rejection::Objection(_))) => {
+                    outcome_unknown(shard)
+                }
+                Setback::Refused(refusal) => unavailable(shard, refusal),
+                Setback::Rejected(rejection) => rejected(&shard, rejection, stream),
+            };
+            let failure = Arc::new(Failure { shard: part.shard, error });
+            part.batch.members.iter().for_each(|number| self.results[number] = Some(Err(failure.clone())));
+        }
+    }
+
+    /// Readies the parts that were set back for another attempt, along new `routes` if there are any.
+    pub fn rewind(&mut self, routes: Option<&Routes>) {
+        self.unsent.extend(self.set_back.drain(..).map(|(part, _)| part));
+        if let Some(routes) = routes {
+            self.unsent = split(routes, &self.stamp, self.unsent.iter().flat_map(|part| part.batch.records()));
+        }
+    }
+
+    pub fn into_results(self, stream: Arc<Stream>) -> PutResults {
+        PutResults { stream, records: self.results.into_iter().flatten().collect() }
+    }
+}
+
+fn rejected(shard: &str, rejection: Rejection, stream: &Stream) -> Error {
+    match rejection {
+        Rejection::Throttled { retry_after, .. } => {
+            let (mib, records) = (stream.limit_scale, stream.limit_scale * 1000.0);
+            let message = format!("{shard} is over its write limit of {mib} MiB or {records} records a second");
+            Error::new(ErrorKind::Throttled, message).retry_after(retry_after)
+        }
+        Rejection::Sealed => Error::unavailable(format!("{shard} is being resharded; try again")),
+        Rejection::ChainBroken => Error::unavailable(format!("{shard} has not stored an earlier request; try again")),
+        Rejection::DiskFull => {
+            let message = format!("the disk that holds {shard} is nearly full; free space, or lower retention");
+            Error::new(ErrorKind::DiskFull, message).retry_after(Duration::from_secs(1))
+        }
+        Rejection::Objection(Objection::OutOfOrder) => {
+            Error::new(ErrorKind::OutOfOrder, format!("{shard} already holds a later counter of this producer"))
+        }
+        Rejection::Objection(Objection::CounterReused) => {
+            Error::invalid("this producer has already used that counter for different records")
+        }
+        Rejection::Objection(Objection::Forgotten) => Error::new(
+            ErrorKind::ProducerForgotten,
+            format!(
+                "{shard} no longer knows whether it stored this request: it remembers a producer's last \
+                 {REMEMBERED_REQUESTS} unsettled requests for {} minutes",
+                CALLER_WINDOW_MS / 60_000
+            ),
+        ),
+    }
+}

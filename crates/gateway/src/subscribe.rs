@@ -1,0 +1,253 @@
+//! Pushes pages of one shard, or of a whole stream with each parent before its children.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tristream_model::limits::{MAX_RECORDS_PER_READ, MIB};
+use tristream_model::stream::Stream;
+use tristream_model::throttle::{Bucket, READ_BYTES_PER_SECOND};
+use tristream_model::{Error, ErrorKind, Position, Result, SequenceNumber, ShardId, Start};
+use tristream_node::messages::ReadFrom;
+
+use crate::directory::Routes;
+use crate::read::{Page, ShardReader};
+use crate::{Gateway, deadline};
+
+/// All that a subscriber can make the gateway hold: a page is read only once it has a place.
+const PAGES_IN_WAITING: usize = 4;
+const PAGE_BYTES: u32 = MIB as u32;
+/// An idle shard is confirmed with its leader this often, and says so with an empty page.
+const HEARTBEAT: Duration = Duration::from_secs(3);
+/// With many shards, heartbeats are spaced out so that idle groups stay mostly quiet.
+const HEARTBEAT_PER_SHARD: Duration = Duration::from_millis(10);
+const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
+const TIPS_AT_ONCE: usize = 64;
+
+#[derive(Debug, Clone)]
+pub struct SubscribeRequest {
+    pub stream: String,
+    /// `None` for the whole stream.
+    pub shard: Option<ShardId>,
+    pub start: Start,
+    /// The newest position seen of each shard. A parent's may be left out once a child has one.
+    pub resume: Vec<SequenceNumber>,
+    pub stop_at_tip: bool,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// Always first. It holds what [`Start::Latest`] came to in each shard.
+    Started(Vec<SequenceNumber>),
+    Page(Page),
+}
+
+type Events = mpsc::Sender<Result<Event>>;
+
+impl Gateway {
+    /// A bad request fails here; later errors are the last item.
+    pub async fn subscribe(&self, mut request: SubscribeRequest) -> Result<mpsc::Receiver<Result<Event>>> {
+        let routes = self.shared.directory.current(&request.stream, deadline()).await?;
+        let mut positions = BTreeMap::new();
+        for number in std::mem::take(&mut request.resume) {
+            routes.stream.position_in(request.shard.unwrap_or(number.shard), number)?;
+            if number.shard >= routes.stream.next_shard {
+                routes.shard(number.shard)?;
+            }
+            positions.insert(number.shard, number);
+        }
+        match (request.shard, request.start) {
+            (None, Start::At(_) | Start::After(_)) => {
+                return Err(Error::invalid("to start at a sequence number, name its shard"));
+            }
+            (Some(shard), start) => drop(ShardReader::new(self, routes.clone(), shard, start)?),
+            (None, start) => drop(ShardReader::new(self, routes.clone(), routes.shard_at(0).0, start)?),
+        }
+        let mut tips = Vec::new();
+        if request.start == Start::Latest && positions.is_empty() {
+            tips = self.tips(&routes, request.shard).await?;
+            positions.extend(tips.iter().map(|tip| (tip.shard, *tip)));
+        }
+
+        let (events, receiver) = mpsc::channel(PAGES_IN_WAITING);
+        let _ = events.try_send(Ok(Event::Started(tips)));
+        let subscription = Subscription { gateway: self.clone(), request, events };
+        tokio::spawn(async move {
+            tokio::select! {
+                ended = subscription.run(routes, positions) => {
+                    if let Err(error) = ended {
+                        let _ = subscription.events.send(Err(error)).await;
+                    }
+                }
+                () = subscription.events.closed() => {}
+            }
+        });
+        Ok(receiver)
+    }
+
+    async fn tips(&self, routes: &Arc<Routes>, only: Option<ShardId>) -> Result<Vec<SequenceNumber>> {
+        let shards =
+            only.map_or_else(|| routes.stream.open_shards().map(|shard| shard.id).collect(), |shard| vec![shard]);
+        let tip = |shard| async move {
+            let mut reader = ShardReader::new(self, routes.clone(), shard, Start::Latest)?;
+            Ok(reader.page(0, PAGE_BYTES, true, false).await?.continuation)
+        };
+        futures::stream::iter(shards).map(tip).buffered(TIPS_AT_ONCE).try_collect().await
+    }
+}
+
+struct Subscription {
+    gateway: Gateway,
+    request: SubscribeRequest,
+    events: Events,
+}
+
+/// How far the reading of a stream's shards has come.
+#[derive(Debug, Default)]
+struct Lineage {
+    begun: BTreeSet<ShardId>,
+    ended: BTreeSet<ShardId>,
+}
+
+impl Lineage {
+    /// A position in a shard shows that all its ancestors were read to their ends.
+    fn resumed(stream: &Stream, positioned: impl Iterator<Item = ShardId>) -> Self {
+        let (mut ended, mut to_visit) = (BTreeSet::new(), positioned.collect::<Vec<_>>());
+        while let Some(id) = to_visit.pop() {
+            let parents = stream.find_shard(id).into_iter().flat_map(|shard| &shard.parents);
+            to_visit.extend(parents.filter(|parent| ended.insert(**parent)));
+        }
+        Self { begun: ended.clone(), ended }
+    }
+
+    /// The shards whose parents are all ended or expired, and that have not begun yet.
+    fn begin_next(&mut self, stream: &Stream) -> Vec<ShardId> {
+        let is_listed = |id: &ShardId| stream.find_shard(*id).is_some();
+        for expired in self.ended.extract_if(.., |id| !is_listed(id)) {
+            self.begun.remove(&expired);
+        }
+        let is_done =
+            |parent: &ShardId| self.ended.contains(parent) || !(is_listed(parent) || self.begun.contains(parent));
+        let ready = stream
+            .visible_shards()
+            .filter(|shard| !self.begun.contains(&shard.id) && shard.parents.iter().all(is_done));
+        let ready: Vec<_> = ready.map(|shard| shard.id).collect();
+        self.begun.extend(&ready);
+        ready
+    }
+}
+
+impl Subscription {
+    async fn run(&self, mut routes: Arc<Routes>, mut positions: BTreeMap<ShardId, SequenceNumber>) -> Result<()> {
+        if let Some(shard) = self.request.shard {
+            return self.follow(self.reader(&routes, shard, positions.remove(&shard))?).await.map(drop);
+        }
+        let mut lineage = Lineage::resumed(&routes.stream, positions.keys().copied());
+        for position in positions.values() {
+            if routes.stream.find_shard(position.shard).is_none() && !lineage.ended.contains(&position.shard) {
+                self.report_expired(&routes, *position).await;
+            }
+        }
+        let mut following = FuturesUnordered::new();
+        loop {
+            for shard in lineage.begin_next(&routes.stream) {
+                following.push(self.follow(self.reader(&routes, shard, positions.remove(&shard))?));
+            }
+            let mut next = following.next().await;
+            if next.is_none() {
+                return Ok(());
+            }
+            while let Some(done) = next {
+                let (reader, ended) = done?;
+                lineage.ended.extend(ended.then_some(reader.shard));
+                if reader.routes.stream.revision > routes.stream.revision {
+                    routes = reader.routes;
+                }
+                next = following.next().now_or_never().flatten();
+            }
+        }
+    }
+
+    fn reader(
+        &self,
+        routes: &Arc<Routes>,
+        shard: ShardId,
+        position: Option<SequenceNumber>,
+    ) -> Result<Box<ShardReader>> {
+        // A shard with no position under `Latest` was opened after the subscription began.
+        let start = if self.request.start == Start::Latest { Start::Oldest } else { self.request.start };
+        let mut reader = ShardReader::new(&self.gateway, routes.clone(), shard, start)?;
+        reader.pinned = true;
+        if let Some(number) = position {
+            reader.from = ReadFrom::Gap(number.position.gap_after());
+        }
+        Ok(Box::new(reader))
+    }
+
+    /// Returns the reader, and whether its shard has ended.
+    async fn follow(&self, mut reader: Box<ShardReader>) -> Result<(Box<ShardReader>, bool)> {
+        match self.push_pages(&mut reader).await {
+            Err(error) if error.kind == ErrorKind::NotFound && reader.routes.shard(reader.shard).is_err() => {
+                let position = if let ReadFrom::Gap(gap) = reader.from { gap } else { Position::default() };
+                self.report_expired(&reader.routes, reader.routes.stream.sequence_number(reader.shard, position)).await;
+                Ok((reader, true))
+            }
+            pushed => Ok((reader, pushed?)),
+        }
+    }
+
+    async fn push_pages(&self, reader: &mut ShardReader) -> Result<bool> {
+        let shards = if self.request.shard.is_some() { 1 } else { reader.routes.open_shards() as u32 };
+        let heartbeat = (HEARTBEAT_PER_SHARD * shards).clamp(HEARTBEAT, SLOWEST_HEARTBEAT);
+        let (began, mut allowance) = (Instant::now(), Bucket::default());
+        let (mut first_tip, mut has_news, mut skipped_expired) = (None, false, false);
+        loop {
+            // Asking the leader reads no records, so a shard in an election holds up no other.
+            let place = if has_news { self.events.reserve().await.ok() } else { None };
+            let mut page =
+                reader.page(if has_news { MAX_RECORDS_PER_READ } else { 0 }, PAGE_BYTES, !has_news, false).await?;
+            let (next, ended, bytes) = (page.continuation.position, page.ended, page.encoded_bytes());
+            let stops = self.request.stop_at_tip && next >= *first_tip.get_or_insert(page.tip);
+            let is_behind = next < page.tip;
+            page.caught_up |= stops;
+            page.skipped_expired |= std::mem::take(&mut skipped_expired);
+            match place {
+                Some(place) => place.send(Ok(Event::Page(page))),
+                None if is_behind && !stops => skipped_expired = page.skipped_expired,
+                None => drop(self.events.send(Ok(Event::Page(page))).await),
+            }
+            if ended || stops {
+                return Ok(ended);
+            }
+            // As at AWS, each subscriber of a provisioned shard has a read rate of its own.
+            if let Some(scale) = reader.routes.stream.rate_limits() {
+                allowance.take(bytes as f64, READ_BYTES_PER_SECOND * scale, began.elapsed());
+                let wait = allowance.wait(1.0, READ_BYTES_PER_SECOND * scale, began.elapsed());
+                if !wait.is_zero() {
+                    tokio::time::sleep(wait).await;
+                }
+            }
+            has_news = is_behind || reader.await_records(next, heartbeat).await?;
+        }
+    }
+
+    /// The shard has expired whole, and with it whatever lay beyond `position`.
+    async fn report_expired(&self, routes: &Routes, position: SequenceNumber) {
+        let page = Page {
+            stream: routes.stream.clone(),
+            shard: position.shard,
+            continuation: position,
+            lag_ms: 0,
+            caught_up: true,
+            ended: true,
+            skipped_expired: true,
+            tip: position.position,
+            runs: Vec::new(),
+        };
+        let _ = self.events.send(Ok(Event::Page(page))).await;
+    }
+}

@@ -1,0 +1,52 @@
+//! This machine's wall clock, and the rules for combining it with the other zones'.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// A clock that differs from the middle one by more than this is taken to be wrong.
+const TOLERATED_SKEW_MS: u64 = 1_000;
+
+/// Milliseconds since 1970.
+#[derive(Clone)]
+pub struct Clock(Arc<dyn Fn() -> u64 + Send + Sync>);
+
+impl Clock {
+    pub fn new(now_ms: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
+        Self(Arc::new(now_ms))
+    }
+
+    pub fn system() -> Self {
+        Self::new(|| SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        (self.0)()
+    }
+}
+
+/// The latest time that a majority of `zones` have passed, if that many clocks are known.
+pub(crate) fn majority_time(clocks: &mut [u64], zones: usize) -> Option<u64> {
+    clocks.sort_unstable();
+    clocks.iter().rev().nth(zones / 2).copied()
+}
+
+/// The time to stamp records with: our own, unless the others show it to be wrong. Of two clocks
+/// that disagree the earlier is safer, because a shard's arrival times never go back.
+pub(crate) fn trusted_time(own: u64, majority: Option<u64>) -> u64 {
+    majority.filter(|majority| majority.abs_diff(own) > TOLERATED_SKEW_MS).unwrap_or(own)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_wrong_clock_moves_nothing_forward() {
+        assert_eq!(majority_time(&mut [9_000_000, 5_000, 5_001], 3), Some(5_001));
+        assert_eq!(majority_time(&mut [9_000_000, 5_000], 3), Some(5_000));
+        assert_eq!(majority_time(&mut [9_000_000], 3), None);
+        assert_eq!(majority_time(&mut [7], 1), Some(7));
+        assert_eq!(trusted_time(9_000_000, Some(5_000)), 5_000);
+        assert_eq!(trusted_time(5_100, Some(5_000)), 5_100);
+    }
+}

@@ -1,0 +1,103 @@
+//! Applies the control group's log to the catalogue.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use openraft::EntryPayload;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tristream_model::catalog::{Catalog, Row};
+use tristream_model::encoding;
+use tristream_raft_log::GroupLog;
+use tristream_raft_log::raft::{LogId, Machine, RaftEntry, SnapshotMeta, StoredMembership, entry_id};
+
+use super::store::{Progress, Store};
+
+pub(crate) struct ControlMachine {
+    /// Changes together with `progress`, under its lock.
+    catalog: watch::Sender<Arc<Catalog>>,
+    progress: Mutex<Progress>,
+    /// With the catalogue that it holds. `None` once a write to it has failed.
+    store: Arc<Mutex<Option<(Store, Arc<Catalog>)>>>,
+}
+
+impl ControlMachine {
+    /// `catalog` holds the founded state, and is kept up to date from here on.
+    pub async fn open(dir: PathBuf, log: GroupLog, catalog: watch::Sender<Arc<Catalog>>) -> io::Result<Self> {
+        // openraft would purge the log up to an applied entry that it lacks.
+        let is_in_log = move |applied: &LogId| log.id_at(applied.index) == Some(entry_id(applied));
+        let (store, stored) = spawn_blocking(move || Store::open(&dir, is_in_log)).await??;
+        let (progress, stored) = stored.map(|(progress, stored)| (progress, Arc::new(stored))).unwrap_or_default();
+        if progress.applied.is_some() {
+            catalog.send_replace(stored.clone());
+        }
+        Ok(Self { catalog, progress: Mutex::new(progress), store: Arc::new(Mutex::new(Some((store, stored)))) })
+    }
+
+    async fn publish(&self, catalog: Catalog, progress: Progress) -> io::Result<()> {
+        let catalog = Arc::new(catalog);
+        {
+            let mut current = self.progress.lock();
+            current.clone_from(&progress);
+            self.catalog.send_replace(catalog.clone());
+        }
+        let store = self.store.clone();
+        let storing = spawn_blocking(move || {
+            let mut slot = store.lock();
+            let Some((mut store, stored)) = slot.take() else { return };
+            match store.write(catalog.rows_since(&stored), &progress) {
+                Ok(()) => *slot = Some((store, catalog)),
+                // On a full disk, deletions must go on. The next start replays what is missing.
+                Err(error) => tracing::warn!(%error, "cannot store the catalogue; keeping it in memory"),
+            }
+        });
+        Ok(storing.await?)
+    }
+}
+
+impl Machine for ControlMachine {
+    fn applied(&self) -> (Option<LogId>, StoredMembership) {
+        let Progress { applied, membership } = self.progress.lock().clone();
+        (applied, membership)
+    }
+
+    fn apply(&self, entries: Vec<RaftEntry>) -> BoxFuture<'_, io::Result<()>> {
+        async move {
+            let (mut catalog, mut progress) = (Catalog::clone(&self.catalog.borrow()), self.progress.lock().clone());
+            for RaftEntry { log_id, payload } in entries {
+                match payload {
+                    EntryPayload::Blank => {}
+                    EntryPayload::Normal(proposal) => {
+                        catalog.apply(log_id.index, proposal.time_ms, encoding::decode(&proposal.body.to_bytes())?);
+                    }
+                    EntryPayload::Membership(members) => {
+                        progress.membership = StoredMembership::new(Some(log_id), members)
+                    }
+                }
+                progress.applied = Some(log_id);
+            }
+            self.publish(catalog, progress).await
+        }
+        .boxed()
+    }
+
+    fn snapshot(&self) -> Option<(SnapshotMeta, Bytes)> {
+        let progress = self.progress.lock();
+        let meta = SnapshotMeta { last_log_id: Some(progress.applied?), last_membership: progress.membership.clone() };
+        Some((meta, encoding::encode(&self.catalog.borrow().rows()).into()))
+    }
+
+    fn install<'a>(&'a self, meta: &'a SnapshotMeta, data: Bytes) -> BoxFuture<'a, io::Result<()>> {
+        async move {
+            let catalog = encoding::decode::<Vec<Row>>(&data)?.into_iter().collect();
+            self.publish(catalog, Progress { applied: meta.last_log_id, membership: meta.last_membership.clone() })
+                .await
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,123 @@
+//! Hands each request to the part of the node that answers it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use tristream_model::stream::Stream;
+use tristream_model::{CONTROL_GROUP, GroupId};
+
+use crate::messages::{Answer, EntryCopy, NodeStatus, Refusal, Reply, Request, Target};
+use crate::node::Core;
+use crate::replica::copy_of;
+use crate::shard::{Job, ShardReplica};
+
+/// What a waiting batch costs beyond its records.
+const PUT_OVERHEAD_BYTES: usize = 512;
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+type Handling = BoxFuture<'static, Answer>;
+
+impl Core {
+    /// A put takes its place in its shard's queue before this returns.
+    pub fn handle(self: &Arc<Self>, request: Request) -> Handling {
+        self.route(request).unwrap_or_else(|refusal| ready(Err(refusal)).boxed())
+    }
+
+    fn route(self: &Arc<Self>, request: Request) -> Result<Handling, Refusal> {
+        let node = self.clone();
+        Ok(match request {
+            Request::Ping { known } => {
+                async move { Ok(Reply::Pong(node.cluster.news.pong(known, || node.cluster.own_clock_ms()).await)) }
+                    .boxed()
+            }
+            Request::Raft(group, request) => {
+                let replica = self.replica(group).ok_or(Refusal::NoReplica)?;
+                async move { replica.handle(request).await }.boxed()
+            }
+            Request::ReadIndex(group) => {
+                let replica = self.replica(group).ok_or(Refusal::NoReplica)?;
+                async move { replica.confirm_leadership().await.map(Reply::Index) }.boxed()
+            }
+            // From the log itself, because the replica may be waiting for the caller's answer in turn.
+            Request::FetchEntry(group, id) if self.log.groups().contains(&group) => {
+                async move { copy_of(&node.log.group(group), id).await.map(Reply::Entry) }.boxed()
+            }
+            Request::FetchEntry(..) => ready(Ok(Reply::Entry(EntryCopy::Lacking { last: None }))).boxed(),
+            Request::Put(target, put) => {
+                let (shard, stream) = self.resolve(target)?;
+                let bytes = (put.records.len() + PUT_OVERHEAD_BYTES) as u32;
+                // Never waited for: that would hold up the appends behind it, which free the budget.
+                let permit = self.put_budget.clone().try_acquire_many_owned(bytes).map_err(|_| Refusal::Busy)?;
+                self.submit(&shard, Job::Put { put, rate_limits: stream.rate_limits(), permit })?
+            }
+            Request::Read(target, read) => {
+                let (shard, stream) = self.resolve(target)?;
+                async move { shard.read(&node, &stream, read).await.map(Reply::Page) }.boxed()
+            }
+            Request::AwaitRecords { target, from, wait } => {
+                let (shard, _) = self.resolve(target)?;
+                async move { Ok(Reply::HasNews(shard.await_records(from, wait.min(LONGEST_WAIT)).await)) }.boxed()
+            }
+            Request::Seal(group) => self.submit(&self.shard(group).ok_or(Refusal::NoReplica)?, Job::Seal)?,
+            Request::Open(group, inheritance) => {
+                self.submit(&self.shard(group).ok_or(Refusal::NoReplica)?, Job::Open(inheritance))?
+            }
+            Request::Command { request, command } => async move { node.command(request, *command).await }.boxed(),
+            Request::Query(query) => async move { node.query(query).await }.boxed(),
+            Request::AwaitCatalog { revision } => async move {
+                let mut catalogs = node.watch_catalog();
+                let applied = catalogs.wait_for(|catalog| catalog.revision >= revision);
+                tokio::time::timeout(LONGEST_WAIT, applied).await.map(|_| Reply::Done).map_err(|_| Refusal::Busy)
+            }
+            .boxed(),
+            Request::Loads { stream } => ready(Ok(self.loads(stream.as_deref()))).boxed(),
+            Request::LastKnownOverview => ready(Ok(self.overview())).boxed(),
+            Request::Status => ready(Ok(Reply::Status(self.status()))).boxed(),
+        })
+    }
+
+    /// The replica and its stream, if the caller's description of the stream is the same as ours.
+    fn resolve(&self, target: Target) -> Result<(Arc<ShardReplica>, Arc<Stream>), Refusal> {
+        let shard = self.shard(target.group).ok_or(Refusal::NoReplica)?;
+        let catalog = self.catalog();
+        match catalog.streams.get(&shard.stream) {
+            Some(stream) if (stream.id, stream.revision) == (target.stream, target.revision) => {
+                Ok((shard, stream.clone()))
+            }
+            Some(stream) if stream.id == target.stream && catalog.revision < target.revision => Err(Refusal::Busy),
+            _ => Err(Refusal::Stale),
+        }
+    }
+
+    fn submit(self: &Arc<Self>, shard: &Arc<ShardReplica>, job: Job) -> Result<Handling, Refusal> {
+        Ok(shard.submit(self, job)?.map(|answer| answer.unwrap_or(Err(Refusal::Lost))).boxed())
+    }
+
+    fn loads(&self, stream: Option<&str>) -> Reply {
+        let now_ms = self.uptime().as_millis() as u64;
+        let load_of = |group: GroupId| {
+            let shard = self.shard(group).filter(|shard| stream.is_none_or(|name| *shard.stream == *name))?;
+            Some((group, shard.load.lock().load(now_ms)?))
+        };
+        Reply::Loads(self.cluster.news.led_groups().into_iter().filter_map(load_of).collect())
+    }
+
+    fn status(&self) -> NodeStatus {
+        let (led, disk) = (self.cluster.news.led_groups(), self.log.stats());
+        let leads_catalog = led.contains(&CONTROL_GROUP);
+        NodeStatus {
+            client_address: self.options.client_address.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            process_id: std::process::id(),
+            ready: self.is_ready(),
+            leads_catalog,
+            replicas: self.shards.read().len() as u32,
+            leaders: led.len() as u32 - u32::from(leads_catalog),
+            replicas_behind: self.replicas_behind.load(std::sync::atomic::Ordering::Relaxed),
+            disk_bytes: disk.disk_bytes,
+            disk_available_bytes: disk.available_bytes,
+        }
+    }
+}

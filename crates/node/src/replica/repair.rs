@@ -1,0 +1,121 @@
+//! Mends damaged log entries from the other replicas.
+
+use std::io;
+use std::time::Duration;
+
+use tristream_model::{CONTROL_GROUP, GroupId};
+use tristream_raft_log::{Body, EntryId, GroupLog, LogError, ReadError};
+
+use super::Surroundings;
+use crate::messages::{EntryCopy, Payload, Refusal, Reply, Request};
+use crate::shard::expired_entry;
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+
+/// What this node can offer a peer that asks for entry `id`.
+pub(crate) async fn copy_of(log: &GroupLog, id: EntryId) -> Result<EntryCopy, Refusal> {
+    let lacking = EntryCopy::Lacking { last: log.last_id() };
+    if id.index < log.first_index() {
+        return Ok(EntryCopy::Purged);
+    }
+    if log.id_at(id.index) != Some(id) {
+        return Ok(lacking);
+    }
+    match log.read(id.index..id.index + 1, 0).await {
+        Ok(entries) => {
+            let entry = entries.into_iter().find(|entry| entry.id == id);
+            Ok(entry.map_or(lacking, |entry| EntryCopy::Intact(Payload::new(entry.body))))
+        }
+        Err(ReadError::Purged) => Ok(EntryCopy::Purged),
+        Err(ReadError::Damaged(_)) => Ok(EntryCopy::Lacking { last: None }),
+        Err(_) => Err(Refusal::Busy),
+    }
+}
+
+#[derive(Debug)]
+enum Finding {
+    Copy(Body),
+    /// A peer has cut its log past the entry.
+    Purged,
+    /// Either every peer lacks it, or one lacks it although it follows a later leader, who would
+    /// hold it had it been committed.
+    Nowhere,
+    /// A peer that may have it did not answer.
+    Open,
+}
+
+fn weigh(id: EntryId, answers: Vec<EntryCopy>, peers: usize) -> Finding {
+    let mut finding = if answers.len() >= peers { Finding::Nowhere } else { Finding::Open };
+    for answer in answers {
+        match answer {
+            EntryCopy::Intact(body) => return Finding::Copy(body.into_body()),
+            EntryCopy::Purged => finding = Finding::Purged,
+            EntryCopy::Lacking { last: Some(last) } if (last.term, last.node) > (id.term, id.node) => {
+                finding = Finding::Nowhere;
+            }
+            EntryCopy::Lacking { .. } => {}
+        }
+    }
+    finding
+}
+
+/// Asks the peers about `id` until their answers settle the matter.
+async fn find(around: &Surroundings, group: GroupId, id: EntryId) -> Finding {
+    let cluster = &around.cluster;
+    loop {
+        let mut answers = Vec::new();
+        for peer in cluster.nodes_up().into_iter().filter(|node| *node != around.id) {
+            if let Ok(Reply::Entry(copy)) = cluster.call(peer, Request::FetchEntry(group, id)).await {
+                answers.push(copy);
+            }
+        }
+        match weigh(id, answers, cluster.zones() - 1) {
+            Finding::Open => tokio::time::sleep(ASK_AGAIN_AFTER).await,
+            finding => return finding,
+        }
+    }
+}
+
+pub(super) async fn fetch(around: &Surroundings, group: GroupId, id: EntryId) -> io::Result<Body> {
+    tracing::warn!(group, index = id.index, "a log entry is damaged; asking the other zones for it");
+    match find(around, group, id).await {
+        Finding::Copy(body) => Ok(body),
+        Finding::Purged if group != CONTROL_GROUP => Ok(expired_entry()),
+        _ => Err(io::Error::other(format!("entry {} of group {group} is damaged, and no other zone has it", id.index))),
+    }
+}
+
+/// The last write before a crash may be torn, or acknowledged and damaged since. Only the peers can
+/// tell which, so the replica neither starts nor votes until they have.
+pub(crate) async fn settle_doubt(around: &Surroundings, group: GroupId, log: &GroupLog) -> Result<(), LogError> {
+    let Some(first) = log.doubtful_from() else { return Ok(()) };
+    for index in first..log.last_id().map_or(0, |last| last.index + 1) {
+        let Err(ReadError::Damaged(id)) = log.read(index..index + 1, 0).await else { continue };
+        tracing::warn!(group, index, "the last write is incomplete; asking the other zones whether it counted");
+        match find(around, group, id).await {
+            Finding::Copy(body) => log.repair(id, body).await?,
+            Finding::Purged => {}
+            Finding::Nowhere | Finding::Open => {
+                log.truncate_from(index).await?;
+                break;
+            }
+        }
+    }
+    log.clear_doubt().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_dropped_only_when_it_cannot_have_been_committed() {
+        let id = EntryId { term: 2, node: 1, index: 9 };
+        let lacking = |term| EntryCopy::Lacking { last: Some(EntryId { term, node: 1, index: 8 }) };
+        assert!(matches!(weigh(id, vec![lacking(2)], 2), Finding::Open));
+        assert!(matches!(weigh(id, vec![lacking(2), lacking(1)], 2), Finding::Nowhere));
+        assert!(matches!(weigh(id, vec![lacking(3)], 2), Finding::Nowhere));
+        assert!(matches!(weigh(id, vec![lacking(2), EntryCopy::Intact(Payload::default())], 2), Finding::Copy(_)));
+        assert!(matches!(weigh(id, vec![], 0), Finding::Nowhere));
+    }
+}
