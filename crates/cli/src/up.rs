@@ -1,6 +1,6 @@
 //! `tristream up`: three zones on this machine, as three child processes.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -8,12 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::Args;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpSocket;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tristream_client::Client;
 
 use crate::connection::DEFAULT_ENDPOINT;
+use crate::server::Tuning;
 use crate::{exit, output};
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
@@ -37,6 +39,8 @@ pub struct UpArgs {
     /// The first of three client ports in a row; the zones talk to each other 100 ports higher
     #[arg(long, env = "TRISTREAM_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:4567")]
     listen: SocketAddr,
+    #[command(flatten)]
+    tuning: Tuning,
 }
 
 struct Zone {
@@ -88,7 +92,7 @@ fn plan(args: &UpArgs) -> anyhow::Result<Vec<Zone>> {
             "--join",
             &join,
         ];
-        let arguments = arguments.into_iter().map(str::to_owned).collect();
+        let arguments = arguments.into_iter().map(str::to_owned).chain(args.tuning.to_flags()).collect();
         Ok(Zone { name, client_address: clients[number], arguments })
     };
     ZONES.into_iter().enumerate().map(zone).collect()
@@ -103,10 +107,13 @@ fn free_addresses(first: SocketAddr) -> anyhow::Result<Vec<SocketAddr>> {
         let port =
             port.with_context(|| format!("port {} is too high: the peer ports lie 100 above it", first.port()))?;
         let address = SocketAddr::new(first.ip(), port);
-        TcpListener::bind(address).with_context(|| format!("cannot listen on {address} (--listen picks other ports)"))
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address).with_context(|| format!("cannot listen on {address} (--listen picks other ports)"))?;
+        Ok(socket)
     };
-    let listeners = offsets.map(bind).collect::<anyhow::Result<Vec<_>>>()?;
-    Ok(listeners.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?)
+    let sockets = offsets.map(bind).collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(sockets.iter().map(TcpSocket::local_addr).collect::<Result<_, _>>()?)
 }
 
 fn spawn(zone: &Zone) -> anyhow::Result<Child> {

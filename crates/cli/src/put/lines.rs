@@ -163,13 +163,14 @@ mod tests {
 
     #[test]
     fn a_whole_line_goes_out_before_the_next_read() {
-        let sizes: Vec<_> = lines(b"1\n2\n3".chain(&b"\n4\n"[..])).map(|batch| batch.unwrap().len()).collect();
+        let sizes: Vec<_> =
+            lines(Read::chain(&b"1\n2\n3"[..], &b"\n4\n"[..])).map(|batch| batch.unwrap().len()).collect();
         assert_eq!(sizes, [2, 2]);
     }
 
     #[test]
     fn an_endless_line_is_refused_after_the_lines_before_it() {
-        let mut lines = lines(b"a\nb\n".chain(io::repeat(b'x')));
+        let mut lines = lines(Read::chain(&b"a\nb\n"[..], io::repeat(b'x')));
         assert_eq!(lines.next().unwrap().unwrap().len(), 2);
         let message = format!("{:#}", lines.next().unwrap().unwrap_err());
         assert!(message.starts_with("line 3: ") && message.contains("1048576 bytes"), "{message}");

@@ -13,7 +13,7 @@ use crate::units::{parse_seconds, parse_size};
 
 const EXAMPLES: &str = "\
 Examples:
-  tristream stream create logs                                # on demand: no rate limits, scales itself
+  tristream stream create logs                                # on demand
   tristream stream create orders --shards 8 --retention 7d    # provisioned
   tristream stream update orders --mode on-demand --max-record-size 10MiB
   tristream stream split orders 0
