@@ -32,7 +32,7 @@ impl Positions {
                 self.newest.remove(&parent);
             }
         }
-        if page.shard_ended && !page.child_shard_ids.is_empty() && !self.ended.contains_key(&shard) {
+        if page.shard_ended && !self.ended.contains_key(&shard) {
             let mut children = page.child_shard_ids.iter().map(|id| id.parse()).collect::<Result<Vec<ShardId>>>()?;
             children.retain(|child| !self.newest.contains_key(child));
             self.ended.insert(shard, children);
@@ -73,6 +73,14 @@ mod tests {
         assert_eq!(read(&mut positions, 1, &[3]), [0, 1]);
         assert_eq!(read(&mut positions, 2, &[3]), [1, 2]);
         assert_eq!(read(&mut positions, 3, &[]), [3]);
+    }
+
+    #[test]
+    fn a_shard_that_expired_whole_is_kept_only_until_another_begins() {
+        let mut positions = Positions::default();
+        positions.advance(&Page { continuation: at(0, 9).to_string(), shard_ended: true, ..Page::default() }).unwrap();
+        assert_eq!(positions.iter().collect::<Vec<_>>(), [at(0, 9)]);
+        assert_eq!(read(&mut positions, 5, &[]), [5]);
     }
 
     #[test]

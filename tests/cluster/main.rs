@@ -1,0 +1,18 @@
+//! Tests of the whole product: real `tristream` processes, driven by real clients.
+
+mod api;
+mod autoscaling;
+mod bad_input;
+mod bench;
+mod durability;
+mod exactly_once;
+mod failover;
+mod harness;
+mod pipes;
+mod resharding;
+mod retention;
+mod servers;
+mod streams;
+mod subscriptions;
+mod throttling;
+mod up;
