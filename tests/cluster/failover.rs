@@ -10,7 +10,7 @@ use crate::harness::*;
 
 async fn wait_for_leaders(cluster: &Cluster, expected: [u32; 3]) {
     let what = format!("the zones lead {expected:?} shards");
-    eventually(&what, async || cluster.nodes().await.iter().map(|node| node.leaders).eq(expected)).await;
+    eventually(&what, async || cluster.leaders().await == expected).await;
 }
 
 #[tokio::test]
@@ -22,7 +22,7 @@ async fn leaders_are_spread_evenly_and_move_back_after_a_restart() {
     assert!(cluster.nodes().await.iter().all(|node| node.replicas == 12));
 
     cluster.kill(1).await;
-    let all_led = async || cluster.nodes().await.iter().map(|node| node.leaders).sum::<u32>() == 12;
+    let all_led = async || cluster.leaders().await.iter().sum::<u32>() == 12;
     eventually("the survivors lead every idle shard", all_led).await;
     assert_mentions(&cluster.run("cluster status").await.text(), &["2 of 3 nodes ready", "down"]);
 

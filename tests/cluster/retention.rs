@@ -143,7 +143,12 @@ async fn disk_space_returns_after_expiry_beside_a_lasting_stream_and_after_delet
             writer.send(vec![record(round.to_string(), data)]).await.unwrap().await.unwrap();
         }
     }
-    let lasting = read_all(&client, "lasting").await;
+    let read_lasting = async || {
+        let mut records = read_all(&client, "lasting").await;
+        records.sort_by(|a, b| a.sequence_number.cmp(&b.sequence_number));
+        records
+    };
+    let lasting = read_lasting().await;
     assert!(lasting.len() == 480 && cluster.disk_mib(0) >= 300);
 
     set_retention(&client, "brief", 1).await;
@@ -152,7 +157,7 @@ async fn disk_space_returns_after_expiry_beside_a_lasting_stream_and_after_delet
     eventually("the deleted stream's space is back", async || cluster.disk_mib(0) < 30).await;
     cluster.kill_all().await;
     cluster.start_all().await;
-    assert!(read_all(&client, "lasting").await == lasting);
+    assert!(read_lasting().await == lasting);
 }
 
 #[tokio::test]

@@ -18,9 +18,23 @@ async fn provision(client: &Client, name: &str, limit_scale: f64) {
     assert_eq!(client.create_stream(request).await.unwrap().mode(), StreamMode::Provisioned);
 }
 
-/// What a limit lets through since `began`, with its one second of burst.
-fn allowance(per_second: f64, began: Instant) -> usize {
-    (per_second * (1.0 + began.elapsed().as_secs_f64())).ceil() as usize
+/// The start of a measurement against a limit.
+struct Window {
+    began: Instant,
+    leaders: Vec<u32>,
+}
+
+impl Window {
+    async fn open(cluster: &Cluster) -> Self {
+        Self { leaders: cluster.leaders().await, began: Instant::now() }
+    }
+
+    /// What a limit has let through by now: its rate, and a second's burst for each leader, who keeps the account.
+    async fn allowance(self, cluster: &Cluster, per_second: f64) -> usize {
+        let seconds = self.began.elapsed().as_secs_f64();
+        let bursts = if cluster.leaders().await == self.leaders { 1.0 } else { 2.0 };
+        (per_second * (seconds + bursts)).ceil() as usize
+    }
 }
 
 #[tokio::test]
@@ -31,8 +45,8 @@ async fn a_shards_write_limits_are_counted_across_all_gateways() {
     let heavy = record("\u{1f30a}".repeat(256), vec![0; 1024]);
     for (stream, one, per_second) in [("records", record("k", "x"), 100.0), ("bytes", heavy, 51.2)] {
         provision(&client, stream, 0.1).await;
-        let (began, mut stored, mut refused) = (Instant::now(), Vec::new(), 0);
-        while began.elapsed() < Duration::from_secs(1) || refused == 0 {
+        let (window, mut stored, mut refused) = (Window::open(&cluster).await, Vec::new(), 0);
+        while window.began.elapsed() < Duration::from_secs(1) || refused == 0 {
             for zone in ZONES {
                 let request =
                     PutRecordsRequest { stream: stream.into(), records: vec![one.clone(); 150], producer: None };
@@ -49,8 +63,10 @@ async fn a_shards_write_limits_are_counted_across_all_gateways() {
                 stored.extend(good);
             }
         }
-        assert!((per_second as usize..=allowance(per_second, began)).contains(&stored.len()), "{}", stored.len());
+        let allowed = per_second as usize..=window.allowance(&cluster, per_second).await;
+        assert!(allowed.contains(&stored.len()), "{} {stream} is outside {allowed:?}", stored.len());
         assert_holds_exactly(&read_all(&client, stream).await, &stored);
+        client.delete_stream(stream).await.unwrap();
     }
 }
 
@@ -76,7 +92,6 @@ async fn a_refused_record_holds_back_the_later_ones_of_its_key() {
 async fn pollers_share_five_reads_a_second_only_on_a_provisioned_stream() {
     let cluster = Cluster::three_zones().await;
     let client = cluster.client().await;
-    create(&client, "free", 1).await;
     provision(&client, "metered", 1.0).await;
     let poll = async |stream: &str, reader: usize| {
         let client = cluster.client_of(reader % 3).await.with_patience(Duration::ZERO);
@@ -91,10 +106,13 @@ async fn pollers_share_five_reads_a_second_only_on_a_provisioned_stream() {
         served
     };
     let ten_readers = async |stream| join_all((0..10).map(|reader| poll(stream, reader))).await.iter().sum::<usize>();
-    assert_eq!(ten_readers("free").await, 200);
-    let began = Instant::now();
+    let window = Window::open(&cluster).await;
     let served = ten_readers("metered").await;
-    assert!((5..=allowance(5.0, began)).contains(&served), "{served}");
+    let allowed = 5..=window.allowance(&cluster, 5.0).await;
+    assert!(allowed.contains(&served), "{served} reads are outside {allowed:?}");
+
+    create(&client, "free", 1).await;
+    assert_eq!(ten_readers("free").await, 200);
 }
 
 #[tokio::test]
@@ -117,9 +135,9 @@ async fn put_waits_out_throttling_for_longer_than_its_patience() {
     let cluster = Cluster::one_node().await;
     provision(&cluster.client().await, "s", 0.2).await;
     let lines: String = (0..700).map(|number| format!("{number}\n")).collect();
-    let began = Instant::now();
+    let window = Window::open(&cluster).await;
     cluster.pipe(lines.as_bytes(), "put s --patience 100ms").await.assert_succeeded();
-    assert!(allowance(200.0, began) >= 700, "the limit was not kept");
+    assert!(window.allowance(&cluster, 200.0).await >= 700, "the limit was not kept");
     assert_eq!(cluster.run("get s").await.text(), lines);
 }
 

@@ -216,10 +216,15 @@ impl Cluster {
         nodes
     }
 
+    /// How many shards each zone leads.
+    pub async fn leaders(&self) -> Vec<u32> {
+        self.nodes().await.iter().map(|node| node.leaders).collect()
+    }
+
     /// The zone that leads the most shards.
     pub async fn busiest_leader(&self) -> usize {
-        let nodes = self.nodes().await;
-        (0..nodes.len()).max_by_key(|zone| nodes[*zone].leaders).unwrap()
+        let leaders = self.leaders().await;
+        (0..leaders.len()).max_by_key(|zone| leaders[*zone]).unwrap()
     }
 
     /// Where commands run.

@@ -44,7 +44,9 @@ fn key_in_json(line: &[u8], path: &str) -> anyhow::Result<Bytes> {
     }
     let text = std::str::from_utf8(line).map_err(|_| anyhow!("it is not UTF-8 text, so it is not JSON"))?;
     let object = serde_json::from_str(text).map_err(|error| {
-        anyhow!("it is not one JSON object (see column {}); --key-field needs an object a line", error.column())
+        // Other JSON than an object would be quoted whole.
+        let cause = if error.is_data() { String::new() } else { format!(" ({error})").replace(" line 1 ", " ") };
+        anyhow!("it is not one JSON object{cause}; --key-field needs an object a line")
     })?;
     let Some(value) = find(&object, path) else { bail!("it has no field {path:?}") };
     match value.get().as_bytes().first() {
@@ -86,7 +88,7 @@ mod tests {
         for (line, cause) in [
             (&b"id=7"[..], "not one JSON object"),
             (b"[7]", "not one JSON object"),
-            (br#"{"id":1}{"id":2}"#, "not one JSON object"),
+            (br#"{"id":1}{"id":2}"#, "trailing characters at column 9"),
             (b"{\"id\":\"\xe9\"}", "UTF-8"),
             (br#"{"ID":7}"#, "no field"),
             (br#"{"id":null}"#, "not a string"),
