@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::{Instant, timeout};
+use tristream_model::access::{Right, Subject};
 use tristream_model::catalog::{Command, ConsumerChange, NewStream, StreamChange, StreamCommand};
 use tristream_model::limits::check_name;
 use tristream_model::placement::Member;
 use tristream_model::reshard::Step;
 use tristream_model::stream::{Status, Stream, Tags};
-use tristream_model::{CONTROL_GROUP, Error, ErrorKind, Result, ShardId};
+use tristream_model::{CONTROL_GROUP, Error, ErrorKind, NodeId, Result, ShardId};
 use tristream_node::Backoff;
 use tristream_node::messages::{NodeStatus, Overview, Query, Refusal, Reply, Request};
 
 use crate::{Gateway, deadline, outcome_unknown, unavailable};
 
-const CATALOGUE: &str = "the catalogue";
+pub(crate) const CATALOGUE: &str = "the catalogue";
 const MAX_LISTED_STREAMS: u32 = 1_000;
 const MAX_HOT_KEYS: usize = 10;
 /// How long a call waits for resharding or a deletion to finish.
@@ -42,6 +43,7 @@ pub struct ClusterStatus {
 #[derive(Debug)]
 pub struct MemberStatus {
     pub member: Member,
+    pub draining: bool,
     /// `None` if the node did not answer.
     pub status: Option<NodeStatus>,
 }
@@ -49,19 +51,24 @@ pub struct MemberStatus {
 impl Gateway {
     pub async fn create_stream(&self, new: NewStream) -> Result<Arc<Stream>> {
         check_name("stream", &new.name)?;
+        self.authorise(Some(Right::Admin), Subject::Name(&new.name))?;
         let name = new.name.clone();
-        self.command(Command::CreateStream(new)).await?.ok_or_else(|| Error::stream_not_found(&name))
+        self.shared.command(Command::CreateStream(new)).await?.ok_or_else(|| Error::stream_not_found(&name))
     }
 
     /// The stream with its shards, tags and consumers.
     pub async fn describe_stream(&self, name: &str) -> Result<Arc<Stream>> {
-        Ok(self.shared.directory.look_up(name, deadline()).await?.stream.clone())
+        Ok(self.look_up(None, name, deadline()).await?.stream.clone())
     }
 
-    /// The streams whose names sort after `after`, and whether there are more.
+    /// The streams that the caller may see whose names sort after `after`, and whether there are more.
     pub async fn list_streams(&self, after: &str, limit: u32) -> Result<(Vec<Arc<Stream>>, bool)> {
+        self.authorise(None, Subject::Cluster)?;
         let limit = if limit == 0 { MAX_LISTED_STREAMS } else { limit.min(MAX_LISTED_STREAMS) };
-        match self.query(Query::Streams { after: after.into(), limit }).await? {
+        match self
+            .query(Query::Streams { after: after.into(), limit, seen_by: self.key_id().map(str::to_owned) })
+            .await?
+        {
             Reply::Streams { streams, more } => Ok((streams, more)),
             other => other.unexpected().map_err(|refusal| unavailable(CATALOGUE, refusal)),
         }
@@ -73,10 +80,7 @@ impl Gateway {
 
     /// Returns once the name is free, or after 30 seconds; the deletion then goes on.
     pub async fn delete_stream(&self, name: &str, with_consumers: bool) -> Result<()> {
-        check_name("stream", name)?;
-        let command =
-            Command::Stream { name: name.into(), id: None, command: StreamCommand::Delete { with_consumers } };
-        if let Some(deleting) = self.command(command).await? {
+        if let Some(deleting) = self.command_stream(name, StreamCommand::Delete { with_consumers }).await? {
             let _ = self.await_change(deleting, COMPLETION_WAIT, |_| false).await;
         }
         Ok(())
@@ -114,11 +118,16 @@ impl Gateway {
     }
 
     pub async fn set_throughput_commitment(&self, on: bool) -> Result<()> {
-        self.command(Command::SetThroughputCommitment(on)).await.map(drop)
+        self.authorise(Some(Right::Admin), Subject::Cluster)?;
+        self.shared.command(Command::SetThroughputCommitment(on)).await.map(drop)
     }
 
-    /// The stream's busiest keys over the last few seconds.
+    /// The stream's busiest keys over the last few seconds. Keys are content, so only readers get any.
     pub async fn hot_keys(&self, stream: &Stream) -> Result<Vec<HotKey>> {
+        self.authorise_on(None, stream)?;
+        if !self.is_granted(Right::Read, &stream.name) {
+            return Ok(Vec::new());
+        }
         let loads = self.shared.cluster.loads(Some(&stream.name)).await.unwrap_or_default();
         let total: f64 = loads.values().map(|load| load.bytes_per_second).sum();
         let mut keys = Vec::new();
@@ -135,6 +144,7 @@ impl Gateway {
 
     /// The cluster's counts and limits.
     pub async fn overview(&self) -> Result<Overview> {
+        self.authorise(None, Subject::Cluster)?;
         match self.query(Query::Overview).await? {
             Reply::Overview(overview) => Ok(*overview),
             other => other.unexpected().map_err(|refusal| unavailable(CATALOGUE, refusal)),
@@ -143,6 +153,7 @@ impl Gateway {
 
     /// It works without a majority too, from the catalogue of any node within reach.
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
+        self.authorise(Some(Right::Read), Subject::Cluster)?;
         let cluster = &self.shared.cluster;
         let ask = async |node, request| timeout(STATUS_WAIT, cluster.call(node, request)).await.ok()?.ok();
         let current =
@@ -154,33 +165,42 @@ impl Gateway {
         let Some(Reply::Overview(overview)) = reply else {
             return Err(unavailable("the cluster", Refusal::Unreachable));
         };
-        let members = overview.cluster.members.values().cloned().map(async |member| {
+        let seating = overview.cluster.seating.clone();
+        let members = seating.members.clone().into_iter().map(async |(seat, member)| {
             let status = match ask(member.node, Request::Status).await {
                 Some(Reply::Status(status)) => Some(status),
                 _ => None,
             };
-            MemberStatus { member, status }
+            MemberStatus { member, draining: seating.draining.contains(&seat), status }
         });
         let members = join_all(members.collect::<Vec<_>>()).await;
         Ok(ClusterStatus { cluster_id: cluster.id().unwrap_or_default(), overview: *overview, members })
     }
 
-    async fn change(&self, name: &str, command: StreamCommand) -> Result<Arc<Stream>> {
-        check_name("stream", name)?;
-        self.command(Command::Stream { name: name.into(), id: None, command })
-            .await?
-            .ok_or_else(|| Error::stream_not_found(name))
+    /// Has the node's replicas moved to the other nodes of its zone, or stops that.
+    pub async fn drain_node(&self, node: NodeId, draining: bool) -> Result<()> {
+        self.authorise(Some(Right::Admin), Subject::Cluster)?;
+        self.shared.command(Command::Drain { node, draining }).await.map(drop)
     }
 
-    async fn command(&self, command: Command) -> Result<Option<Arc<Stream>>> {
-        let request = uuid::Uuid::new_v4().as_u128();
-        let asking = || Request::Command { request, command: Box::new(command.clone()) };
-        match self.shared.cluster.insist(CONTROL_GROUP, deadline(), asking).await {
-            Ok(Reply::Stream(stream)) => Ok(Some(stream)),
-            Ok(_) => Ok(None),
-            Err(Refusal::Lost) => Err(outcome_unknown(CATALOGUE)),
-            Err(refusal) => Err(unavailable(CATALOGUE, refusal)),
-        }
+    /// Only a node that has been drained can be removed. It stops when it learns of that.
+    pub async fn remove_node(&self, node: NodeId) -> Result<()> {
+        self.authorise(Some(Right::Admin), Subject::Cluster)?;
+        self.shared.command(Command::RemoveNode(node)).await.map(drop)
+    }
+
+    async fn change(&self, name: &str, command: StreamCommand) -> Result<Arc<Stream>> {
+        self.command_stream(name, command).await?.ok_or_else(|| Error::stream_not_found(name))
+    }
+
+    async fn command_stream(&self, name: &str, command: StreamCommand) -> Result<Option<Arc<Stream>>> {
+        let does = match command {
+            StreamCommand::RegisterConsumer { .. }
+            | StreamCommand::Consumer { change: ConsumerChange::Deregister, .. } => Right::Read,
+            _ => Right::Admin,
+        };
+        let id = self.look_up(Some(does), name, deadline()).await?.stream.id;
+        self.shared.command(Command::Stream { name: name.into(), id: Some(id), command }).await
     }
 
     async fn query(&self, query: Query) -> Result<Reply> {
@@ -204,5 +224,18 @@ impl Gateway {
             }
         }
         Ok(stream)
+    }
+}
+
+impl crate::Shared {
+    pub(crate) async fn command(&self, command: Command) -> Result<Option<Arc<Stream>>> {
+        let request = uuid::Uuid::new_v4().as_u128();
+        let asking = || Request::Command { request, command: Box::new(command.clone()) };
+        match self.cluster.insist(CONTROL_GROUP, deadline(), asking).await {
+            Ok(Reply::Stream(stream)) => Ok(Some(stream)),
+            Ok(_) => Ok(None),
+            Err(Refusal::Lost) => Err(outcome_unknown(CATALOGUE)),
+            Err(refusal) => Err(unavailable(CATALOGUE, refusal)),
+        }
     }
 }

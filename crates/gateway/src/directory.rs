@@ -75,17 +75,8 @@ impl Directory {
     }
 
     /// A stream that takes reads and writes, perhaps as it was a while ago.
-    pub async fn cached(&self, name: &str, deadline: Instant) -> Result<Arc<Routes>> {
-        match self.entries.get(name).and_then(|entry| entry.routes.read().clone()) {
-            Some(routes) if !routes.stream.deleting => Ok(routes),
-            _ => Box::pin(self.current(name, deadline)).await,
-        }
-    }
-
-    /// A stream that takes reads and writes, as of now.
-    pub async fn current(&self, name: &str, deadline: Instant) -> Result<Arc<Routes>> {
-        let routes = self.look_up(name, deadline).await?;
-        if routes.stream.deleting { Err(Error::stream_not_found(name)) } else { Ok(routes) }
+    pub fn cached(&self, name: &str) -> Option<Arc<Routes>> {
+        self.entries.get(name)?.routes.read().clone().filter(|routes| !routes.stream.deleting)
     }
 
     /// The stream as of now, even if it is being deleted. Callers at the same time share one lookup.

@@ -1,9 +1,11 @@
-//! The one implementation of each stream operation: validate, hash, route to the right node, and
-//! ride out elections. Every front door calls [`Gateway`]; [`grpc`] is the native one.
+//! The one implementation of each stream operation: authorise, validate, hash, route to the right node, and
+//! ride out elections. Every front door gets a [`Gateway`] from the [`Entrance`]; [`grpc`] is the native one.
 
+mod access;
 mod admin;
 mod directory;
 pub mod grpc;
+mod keys;
 mod put;
 mod read;
 mod subscribe;
@@ -17,7 +19,9 @@ use tristream_model::{Error, ErrorKind};
 use tristream_node::Cluster;
 use tristream_node::messages::Refusal;
 
+pub use access::{Channel, Entrance};
 pub use admin::{ClusterStatus, HotKey, MemberStatus};
+pub use keys::generate_key;
 pub use put::{Failure, NewRecord, ProducerStamp, PutRequest, PutResults};
 pub use read::{Page, ReadRequest, StoredRecord};
 pub use subscribe::{Event, SubscribeRequest};
@@ -28,10 +32,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Records on their way to the shards. More callers than that are made to wait.
 const PUT_BUDGET_BYTES: usize = 48 << 20;
 
-/// Cheap to clone.
+/// The operations, as one admitted caller may use them. Cheap to clone.
 #[derive(Clone)]
 pub struct Gateway {
     shared: Arc<Shared>,
+    caller: access::Caller,
 }
 
 struct Shared {
@@ -42,12 +47,6 @@ struct Shared {
 }
 
 impl Gateway {
-    pub fn new(cluster: Arc<Cluster>) -> Self {
-        let directory = directory::Directory::new(cluster.clone());
-        let put_budget = Arc::new(Semaphore::new(PUT_BUDGET_BYTES));
-        Self { shared: Arc::new(Shared { cluster, directory, producers: put::ProducerPool::default(), put_budget }) }
-    }
-
     /// The cluster's time, in milliseconds since 1970.
     pub fn now_ms(&self) -> u64 {
         self.shared.cluster.now_ms()

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
+use tristream_model::access::Right;
 use tristream_model::batch::Records;
 use tristream_model::limits::{MAX_BYTES_PER_READ, MAX_RECORDS_PER_READ, check_range};
 use tristream_model::stream::{Shard, Stream};
@@ -54,6 +55,8 @@ pub struct Page {
 pub struct StoredRecord<'a> {
     pub sequence_number: SequenceNumber,
     pub arrival_ms: u64,
+    /// Whether it is encrypted on disk.
+    pub encrypted: bool,
     /// UTF-8.
     pub key: &'a [u8],
     pub data: &'a [u8],
@@ -80,6 +83,7 @@ impl Page {
             Records(buffer).zip(run.offset..).map(move |(record, offset)| StoredRecord {
                 sequence_number: self.stream.sequence_number(self.shard, Position::of_record(run.index, offset)),
                 arrival_ms: run.time_ms,
+                encrypted: run.encrypted,
                 key: record.key,
                 data: record.data,
                 buffer,
@@ -118,10 +122,9 @@ impl Gateway {
 
 impl ShardReader {
     pub async fn open(gateway: &Gateway, stream: &str, shard: ShardId, start: Start) -> Result<Self> {
-        let directory = &gateway.shared.directory;
-        match Self::new(gateway, directory.cached(stream, deadline()).await?, shard, start) {
+        match Self::new(gateway, gateway.cached_routes(Right::Read, stream, deadline()).await?, shard, start) {
             Ok(reader) => Ok(reader),
-            Err(_) => Self::new(gateway, directory.current(stream, deadline()).await?, shard, start),
+            Err(_) => Self::new(gateway, gateway.current_routes(Right::Read, stream, deadline()).await?, shard, start),
         }
     }
 
@@ -198,10 +201,10 @@ impl ShardReader {
     async fn ask(&mut self, metered: bool, deadline: Instant, request: impl Fn(Target) -> Request) -> Result<Reply> {
         let (cluster, mut backoff) = (self.gateway.shared.cluster.clone(), Backoff::default());
         loop {
-            let group = self.routes.shard(self.shard)?.group;
+            let Shard { group, ref placement, .. } = *self.routes.shard(self.shard)?;
             let needs_leader = metered && self.routes.stream.rate_limits().is_some();
             let on_detour = self.detour_until.is_some_and(|until| Instant::now() < until);
-            let nearby = cluster.nearby_node().filter(|_| !needs_leader && !on_detour);
+            let nearby = cluster.nearby_node(placement).filter(|_| !needs_leader && !on_detour);
             let answer = match nearby.or_else(|| cluster.leader_of(group)) {
                 Some(node) => timeout_at(deadline, cluster.call(node, request(self.routes.target(group)))).await,
                 None => Ok(Err(Refusal::NotLeader)),
@@ -223,7 +226,7 @@ impl ShardReader {
 
     async fn refresh(&mut self, deadline: Instant) -> Result<()> {
         let name = &self.routes.stream.name;
-        let routes = self.gateway.shared.directory.current(name, deadline).await?;
+        let routes = self.gateway.current_routes(Right::Read, name, deadline).await?;
         if self.pinned && routes.stream.id != self.routes.stream.id {
             return Err(Error::invalid(format!(
                 "that position belongs to an earlier stream named {name}, which was deleted"

@@ -8,6 +8,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+use tristream_model::access::Right;
 use tristream_model::limits::{MAX_RECORDS_PER_READ, MIB};
 use tristream_model::stream::Stream;
 use tristream_model::throttle::{Bucket, READ_BYTES_PER_SECOND};
@@ -51,7 +52,7 @@ type Events = mpsc::Sender<Result<Event>>;
 impl Gateway {
     /// A bad request fails here; later errors are the last item.
     pub async fn subscribe(&self, mut request: SubscribeRequest) -> Result<mpsc::Receiver<Result<Event>>> {
-        let routes = self.shared.directory.current(&request.stream, deadline()).await?;
+        let routes = self.current_routes(Right::Read, &request.stream, deadline()).await?;
         let mut positions = BTreeMap::new();
         for number in std::mem::take(&mut request.resume) {
             routes.stream.position_in(request.shard.unwrap_or(number.shard), number)?;
@@ -77,13 +78,14 @@ impl Gateway {
         let _ = events.try_send(Ok(Event::Started(tips)));
         let subscription = Subscription { gateway: self.clone(), request, events };
         tokio::spawn(async move {
-            tokio::select! {
-                ended = subscription.run(routes, positions) => {
-                    if let Err(error) = ended {
-                        let _ = subscription.events.send(Err(error)).await;
-                    }
-                }
-                () = subscription.events.closed() => {}
+            let ended = tokio::select! {
+                biased;
+                error = subscription.gateway.revoked() => Err(error),
+                ended = subscription.run(routes, positions) => ended,
+                () = subscription.events.closed() => return,
+            };
+            if let Err(error) = ended {
+                let _ = subscription.events.send(Err(error)).await;
             }
         });
         Ok(receiver)

@@ -112,7 +112,7 @@ mod tests {
         ];
         let mut bytes = Vec::new();
         records.iter().for_each(|record| record.encode(&mut bytes));
-        assert_eq!(bytes.len(), records.iter().map(RecordView::encoded_len).sum());
+        assert_eq!(bytes.len(), records.iter().map(RecordView::encoded_len).sum::<usize>());
         for cut in 0..bytes.len() {
             assert!(records[..2].starts_with(&Records(&bytes[..cut]).collect::<Vec<_>>()));
         }

@@ -31,10 +31,12 @@ pub enum ErrorKind {
     Unauthenticated,
     PermissionDenied,
     Internal,
+    /// The stream is encrypted, and the node lacks its master key. Nothing was written or lost.
+    MasterKeyUnavailable,
 }
 
 impl ErrorKind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::InvalidArgument,
         Self::NotFound,
         Self::AlreadyExists,
@@ -49,6 +51,7 @@ impl ErrorKind {
         Self::Unauthenticated,
         Self::PermissionDenied,
         Self::Internal,
+        Self::MasterKeyUnavailable,
     ];
 
     /// Whether the same request may succeed later.

@@ -1,5 +1,6 @@
 //! Tristream's names, limits, formats and rules. Nothing here does I/O or reads a clock.
 
+pub mod access;
 pub mod batch;
 pub mod catalog;
 pub mod dedup;
@@ -10,6 +11,7 @@ pub mod limits;
 pub mod load;
 mod members;
 pub mod placement;
+pub mod rebalance;
 pub mod reshard;
 pub mod scaling;
 mod sequence;

@@ -25,6 +25,7 @@ pub const DEFAULT_SHARDS: u32 = 4;
 /// Open shards in a cluster, unless the operator says otherwise.
 pub const DEFAULT_SHARD_LIMIT: u32 = 10_000;
 pub const MAX_CONSUMERS_PER_STREAM: usize = 50;
+pub const MAX_KEY_NAME_CHARS: usize = 2048;
 pub const MAX_TAGS: usize = 50;
 pub const MAX_TAG_KEY_CHARS: usize = 128;
 pub const MAX_TAG_VALUE_CHARS: usize = 256;

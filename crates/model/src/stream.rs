@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Policy;
 use crate::hash::HashRange;
-use crate::placement::Seat;
-use crate::{Error, ErrorKind, GroupId, NodeId, Position, Result, SequenceNumber, ShardId};
+use crate::placement::{Placement, ReplicaId};
+use crate::{Error, ErrorKind, GroupId, Position, Result, SequenceNumber, ShardId};
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -47,10 +48,9 @@ pub struct Shard {
     pub parents: Vec<ShardId>,
     pub state: ShardState,
     pub opened_ms: u64,
-    /// Where its replicas belong, the preferred leader first.
-    pub seats: Vec<Seat>,
+    pub placement: Placement,
     /// The voters in its group's first log entry.
-    pub founders: Vec<NodeId>,
+    pub founders: Vec<ReplicaId>,
 }
 
 impl Shard {
@@ -72,8 +72,7 @@ impl Shard {
 pub struct Consumer {
     pub created_ms: u64,
     pub tags: Tags,
-    /// A resource policy, as JSON.
-    pub policy: Option<String>,
+    pub policy: Option<Policy>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -100,10 +99,11 @@ pub struct Stream {
     pub spread_records: bool,
     /// The names of the metrics that are kept for each shard.
     pub shard_metrics: BTreeSet<String>,
-    /// The master key that new records are encrypted under.
+    /// Set while new records are encrypted: the caller's name for the master key.
     pub encryption_key: Option<String>,
-    /// A resource policy, as JSON.
-    pub policy: Option<String>,
+    /// Wrapped by the master key. It stays after encryption stops, for the records that it covers.
+    pub data_key: Option<Vec<u8>>,
+    pub policy: Option<Policy>,
     pub tags: Tags,
     pub consumers: BTreeMap<String, Consumer>,
     /// In order of id.

@@ -24,10 +24,13 @@ impl Clock {
     }
 }
 
-/// The latest time that a majority of `zones` have passed, if that many clocks are known.
-pub(crate) fn majority_time(clocks: &mut [u64], zones: usize) -> Option<u64> {
+/// The latest time that a majority of `zones` have passed, if that many have a clock in `clocks`.
+/// A zone counts by its slowest clock.
+pub(crate) fn majority_time<Zone: Ord>(clocks: &mut Vec<(Zone, u64)>, zones: usize) -> Option<u64> {
     clocks.sort_unstable();
-    clocks.iter().rev().nth(zones / 2).copied()
+    clocks.dedup_by(|later, earlier| later.0 == earlier.0);
+    clocks.sort_unstable_by_key(|(_, time)| *time);
+    clocks.iter().rev().nth(zones / 2).map(|(_, time)| *time)
 }
 
 /// The time to stamp records with: our own, unless the others show it to be wrong. Of two clocks
@@ -42,10 +45,10 @@ mod tests {
 
     #[test]
     fn one_wrong_clock_moves_nothing_forward() {
-        assert_eq!(majority_time(&mut [9_000_000, 5_000, 5_001], 3), Some(5_001));
-        assert_eq!(majority_time(&mut [9_000_000, 5_000], 3), Some(5_000));
-        assert_eq!(majority_time(&mut [9_000_000], 3), None);
-        assert_eq!(majority_time(&mut [7], 1), Some(7));
+        assert_eq!(majority_time(&mut vec![('a', 9_000_000), ('b', 5_000), ('c', 5_001)], 3), Some(5_001));
+        assert_eq!(majority_time(&mut vec![('a', 9_000_000), ('a', 9_000_000), ('b', 5_000)], 3), Some(5_000));
+        assert_eq!(majority_time(&mut vec![('a', 9_000_000)], 3), None);
+        assert_eq!(majority_time(&mut vec![('a', 7)], 1), Some(7));
         assert_eq!(trusted_time(9_000_000, Some(5_000)), 5_000);
         assert_eq!(trusted_time(5_100, Some(5_000)), 5_100);
     }

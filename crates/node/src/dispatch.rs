@@ -1,14 +1,17 @@
 //! Hands each request to the part of the node that answers it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
+use tristream_model::catalog::Catalog;
 use tristream_model::stream::Stream;
 use tristream_model::{CONTROL_GROUP, GroupId};
 
-use crate::messages::{Answer, EntryCopy, NodeStatus, Refusal, Reply, Request, Target};
+use crate::encryption::Key;
+use crate::messages::{Answer, EntryCopy, NodeStatus, Pong, Refusal, Reply, Request, Target};
 use crate::node::Core;
 use crate::replica::copy_of;
 use crate::shard::{Job, ShardReplica};
@@ -28,13 +31,20 @@ impl Core {
     fn route(self: &Arc<Self>, request: Request) -> Result<Handling, Refusal> {
         let node = self.clone();
         Ok(match request {
-            Request::Ping { known } => {
-                async move { Ok(Reply::Pong(node.cluster.news.pong(known, || node.cluster.own_clock_ms()).await)) }
-                    .boxed()
+            Request::Ping { known, seating_revision } => async move {
+                let pong = node.cluster.news.pong(known, || node.cluster.own_clock_ms()).await;
+                let seating =
+                    Some(node.cluster.seating()).filter(|ours| known.is_none() || ours.revision > seating_revision);
+                Ok(Reply::Pong(Pong { seating, ..pong }))
             }
-            Request::Raft(group, request) => {
-                let replica = self.replica(group).ok_or(Refusal::NoReplica)?;
+            .boxed(),
+            Request::Raft(group, id, request) => {
+                let replica = self.replica(group).filter(|replica| replica.role.id == id).ok_or(Refusal::NoReplica)?;
                 async move { replica.handle(request).await }.boxed()
+            }
+            Request::Voters(group) => {
+                let replica = self.replica(group).ok_or(Refusal::NoReplica)?;
+                async move { replica.committed_voters().await.map(Reply::Voters) }.boxed()
             }
             Request::ReadIndex(group) => {
                 let replica = self.replica(group).ok_or(Refusal::NoReplica)?;
@@ -66,12 +76,12 @@ impl Core {
             }
             Request::Command { request, command } => async move { node.command(request, *command).await }.boxed(),
             Request::Query(query) => async move { node.query(query).await }.boxed(),
-            Request::AwaitCatalog { revision } => async move {
-                let mut catalogs = node.watch_catalog();
-                let applied = catalogs.wait_for(|catalog| catalog.revision >= revision);
-                tokio::time::timeout(LONGEST_WAIT, applied).await.map(|_| Reply::Done).map_err(|_| Refusal::Busy)
+            Request::AwaitCatalog { revision } => {
+                self.await_catalog(LONGEST_WAIT, move |catalog| catalog.revision >= revision)
             }
-            .boxed(),
+            Request::AwaitKeyring { known, wait } => {
+                self.await_catalog(wait, move |catalog| catalog.keyring.revision > known)
+            }
             Request::Loads { stream } => ready(Ok(self.loads(stream.as_deref()))).boxed(),
             Request::LastKnownOverview => ready(Ok(self.overview())).boxed(),
             Request::Status => ready(Ok(Reply::Status(self.status()))).boxed(),
@@ -89,6 +99,15 @@ impl Core {
             Some(stream) if stream.id == target.stream && catalog.revision < target.revision => Err(Refusal::Busy),
             _ => Err(Refusal::Stale),
         }
+    }
+
+    fn await_catalog(&self, wait: Duration, has_it: impl Fn(&Arc<Catalog>) -> bool + Send + 'static) -> Handling {
+        let mut catalogs = self.watch_catalog();
+        async move {
+            let applied = tokio::time::timeout(wait.min(LONGEST_WAIT), catalogs.wait_for(has_it)).await;
+            applied.map(|_| Reply::Done).map_err(|_| Refusal::Busy)
+        }
+        .boxed()
     }
 
     fn submit(self: &Arc<Self>, shard: &Arc<ShardReplica>, job: Job) -> Result<Handling, Refusal> {
@@ -115,9 +134,12 @@ impl Core {
             leads_catalog,
             replicas: self.shards.read().len() as u32,
             leaders: led.len() as u32 - u32::from(leads_catalog),
-            replicas_behind: self.replicas_behind.load(std::sync::atomic::Ordering::Relaxed),
+            replicas_behind: self.replicas_behind.load(Ordering::Relaxed),
             disk_bytes: disk.disk_bytes,
             disk_available_bytes: disk.available_bytes,
+            disk_full: self.cluster.news.is_disk_full(),
+            repaired_entries: self.around.repaired_entries.load(Ordering::Relaxed),
+            master_key_fingerprint: self.options.master_key.as_ref().map(Key::fingerprint),
         }
     }
 }

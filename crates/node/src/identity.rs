@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tristream_model::NodeId;
 use tristream_model::hash::hash_key;
-use tristream_model::placement::Member;
+use tristream_model::placement::{Member, ZONES};
 
 use crate::transport::Message;
 
@@ -25,6 +25,10 @@ impl Founding {
 pub(crate) struct Identity {
     pub node: NodeId,
     pub zone: String,
+    /// It has never been started with peers.
+    pub alone: bool,
+    /// False after a damaged folder was set aside: a new, empty cluster must not hide that loss.
+    pub may_found: bool,
     pub founding: Option<Founding>,
 }
 
@@ -49,8 +53,11 @@ pub(crate) fn decide_founding(answers: &[(String, Option<Identity>)]) -> Result<
     // All must answer: a silent one may hold a cluster that the others have lost with their disks.
     let mut founders = Vec::new();
     for (peer_address, identity) in answers {
-        let Some(Identity { node, zone, .. }) = identity else { return Ok(None) };
+        let Some(Identity { node, zone, may_found: true, .. }) = identity else { return Ok(None) };
         founders.push(Member { node: *node, zone: zone.clone(), peer_address: peer_address.clone() });
+    }
+    if founders.len() != ZONES {
+        return Ok(None);
     }
     founders.sort_by(|a, b| a.zone.cmp(&b.zone));
     match founders.windows(2).find(|pair| pair[0].zone == pair[1].zone) {
@@ -67,7 +74,10 @@ mod tests {
     use super::*;
 
     fn fresh(node: NodeId, zone: &str) -> (String, Option<Identity>) {
-        (format!("host{node}"), Some(Identity { node, zone: zone.into(), founding: None }))
+        (
+            format!("host{node}"),
+            Some(Identity { node, zone: zone.into(), alone: false, may_found: true, founding: None }),
+        )
     }
 
     #[test]
@@ -82,7 +92,10 @@ mod tests {
     fn two_wiped_nodes_wait_for_the_third_and_adopt_its_cluster() {
         assert_eq!(decide_founding(&[fresh(8, "a"), fresh(9, "b"), ("host3".into(), None)]), Ok(None));
         let founding = decide_founding(&[fresh(1, "a"), fresh(2, "b"), fresh(3, "c")]).unwrap();
-        let survivor = ("host3".into(), Some(Identity { node: 3, zone: "c".into(), founding: founding.clone() }));
+        let survivor = (
+            "host3".into(),
+            Some(Identity { node: 3, zone: "c".into(), alone: false, may_found: true, founding: founding.clone() }),
+        );
         assert_eq!(decide_founding(&[fresh(8, "a"), fresh(9, "b"), survivor]), Ok(founding));
     }
 }

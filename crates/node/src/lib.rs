@@ -8,6 +8,8 @@ mod cluster;
 mod control;
 mod dispatch;
 mod duties;
+mod encryption;
+mod folder;
 mod identity;
 pub mod messages;
 mod node;
@@ -17,5 +19,6 @@ mod transport;
 
 pub use clock::Clock;
 pub use cluster::{Backoff, Cluster};
+pub use encryption::Key as MasterKey;
 pub use node::{Node, NodeError, NodeOptions, Peering};
 pub use transport::{Incoming, Network, Socket, Tcp};

@@ -1,5 +1,6 @@
 //! What nodes and gateways say to each other.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,11 @@ use openraft::raft::{
     AppendError, AppendResult, ConflictHint, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
+use tristream_model::access::Keyring;
 use tristream_model::catalog::{Cluster, Command};
 use tristream_model::dedup::{Ledger, Objection, Receipt, Stamp};
 use tristream_model::load::ShardLoad;
+use tristream_model::placement::{ReplicaId, Seating};
 use tristream_model::stream::Stream;
 use tristream_model::{Error, GroupId, Members, NodeId, Position};
 use tristream_raft_log::raft::{LogId, SnapshotMeta, TypeConfig, Vote};
@@ -26,8 +29,12 @@ pub enum Request {
     /// Answered when the peer's news has moved past version `known`, or shortly anyway.
     Ping {
         known: Option<u64>,
+        seating_revision: u64,
     },
-    Raft(GroupId, RaftRequest),
+    /// To the replica with that id, and not to one that has since taken its place.
+    Raft(GroupId, ReplicaId, RaftRequest),
+    /// To a group's leader: its voters, once they are committed.
+    Voters(GroupId),
     /// To a group's leader: how far must a replica have applied to be up to date?
     ReadIndex(GroupId),
     /// A good copy of an entry that is damaged at the caller.
@@ -54,6 +61,11 @@ pub enum Request {
     AwaitCatalog {
         revision: u64,
     },
+    /// Answered when the keys have moved past revision `known`, or after `wait`.
+    AwaitKeyring {
+        known: u64,
+        wait: Duration,
+    },
     /// The traffic of the shards that the node leads, of one stream or of all.
     Loads {
         stream: Option<String>,
@@ -72,6 +84,7 @@ pub enum Reply {
     Transferred(TransferLeaderResponse<TypeConfig>),
     SnapshotInstalled(Vote),
     Index(u64),
+    Voters(BTreeSet<ReplicaId>),
     Entry(EntryCopy),
     Put(PutOutcome),
     Page(Page),
@@ -79,6 +92,7 @@ pub enum Reply {
     Sealed { end_index: u64, legacy: Box<Inheritance> },
     Stream(Arc<Stream>),
     Streams { streams: Vec<Arc<Stream>>, more: bool },
+    Keyring(Arc<Keyring>),
     Overview(Box<Overview>),
     Loads(Vec<(GroupId, ShardLoad)>),
     Status(NodeStatus),
@@ -120,6 +134,8 @@ pub struct Pong {
     /// Groups with the term in which the node leads them; `None` withdraws a claim.
     pub claims: Vec<(GroupId, Option<u64>)>,
     pub standing: Standing,
+    /// If it is newer than the caller's.
+    pub seating: Option<Arc<Seating>>,
 }
 
 /// What a node says of its fitness to lead.
@@ -129,6 +145,7 @@ pub struct Standing {
     pub reaches: Vec<NodeId>,
     pub caught_up: bool,
     pub leaving: bool,
+    pub disk_full: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -292,6 +309,8 @@ pub struct Run {
     pub offset: u32,
     pub count: u32,
     pub time_ms: u64,
+    /// They are encrypted on disk, though not here.
+    pub encrypted: bool,
     pub records: Payload,
 }
 
@@ -309,9 +328,15 @@ pub enum Query {
         name: String,
         known: Option<(u64, u64)>,
     },
+    /// With `seen_by`, only the streams that this key may describe.
     Streams {
         after: String,
         limit: u32,
+        seen_by: Option<String>,
+    },
+    /// Answered with `Done` if the keys still have the `known` revision.
+    Keyring {
+        known: Option<u64>,
     },
     Overview,
 }
@@ -324,6 +349,8 @@ pub struct Overview {
     pub open_shards: u32,
     pub shard_limit: u32,
     pub leaderless_shards: u32,
+    /// Groups, the catalogue's too, with a replica on its way to another node.
+    pub moving_groups: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -339,6 +366,10 @@ pub struct NodeStatus {
     pub replicas_behind: u32,
     pub disk_bytes: u64,
     pub disk_available_bytes: u64,
+    pub disk_full: bool,
+    /// Damaged entries that were replaced by a peer's copy, since the node started.
+    pub repaired_entries: u64,
+    pub master_key_fingerprint: Option<u64>,
 }
 
 impl Request {
@@ -346,7 +377,7 @@ impl Request {
     pub(crate) fn is_bulky(&self) -> bool {
         matches!(
             self,
-            Self::Raft(_, RaftRequest::Append { .. } | RaftRequest::Snapshot { .. })
+            Self::Raft(_, _, RaftRequest::Append { .. } | RaftRequest::Snapshot { .. })
                 | Self::FetchEntry(..)
                 | Self::Put(..)
                 | Self::Read(..)
@@ -359,7 +390,7 @@ impl Request {
 impl Message for Request {
     fn each_payload(&mut self, mut visit: impl FnMut(&mut Payload)) {
         match self {
-            Self::Raft(_, RaftRequest::Append { entries, .. }) => {
+            Self::Raft(_, _, RaftRequest::Append { entries, .. }) => {
                 entries.iter_mut().for_each(|entry| visit(&mut entry.body))
             }
             Self::Put(_, put) => visit(&mut put.records),

@@ -3,23 +3,27 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::RwLock;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
 use tristream_model::catalog::Catalog;
+use tristream_model::placement::{ReplicaId, ZONES};
 use tristream_model::scaling::ScalingRules;
-use tristream_model::{CONTROL_GROUP, GroupId, NodeId};
+use tristream_model::stream::Stream;
+use tristream_model::{CONTROL_GROUP, Error, ErrorKind, GroupId, NodeId};
 use tristream_raft_log::fs::FileSystem;
-use tristream_raft_log::{Log, LogError, OpenError};
+use tristream_raft_log::{Execution, Log, LogError, OpenError, ReadError};
 
 use crate::Clock;
 use crate::cluster::Cluster;
 use crate::duties;
+use crate::encryption::Key;
+use crate::folder::{Folder, Opened};
 use crate::identity::Identity;
 use crate::replica::{Replica, Surroundings};
 use crate::shard::ShardReplica;
@@ -28,7 +32,6 @@ use crate::transport::{Incoming, Network};
 /// Batches that wait at this node's leaders.
 const PUT_BUDGET_BYTES: usize = 96 << 20;
 const PAGES_AT_ONCE: usize = 8;
-const COLD_READS_AT_ONCE: usize = 8;
 
 pub struct NodeOptions {
     pub data_dir: PathBuf,
@@ -40,13 +43,32 @@ pub struct NodeOptions {
     /// Open shards in the whole cluster.
     pub shard_limit: u32,
     pub scaling: ScalingRules,
+    /// Needed to write and read encrypted streams. Replication and retention work without it.
+    pub master_key: Option<Key>,
+    /// Puts are refused while the disk has less free space than this.
+    pub disk_reserve_bytes: u64,
+    /// How often the whole log is read, to find and repair bit rot.
+    pub scrub_every: Duration,
+}
+
+impl NodeOptions {
+    /// Whether the node runs in a simulation: on one thread, and with no file outside `file_system`.
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.log.execution == Execution::Inline
+    }
+
+    pub(crate) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+        if self.is_simulated() { Ok(work()) } else { Ok(tokio::task::spawn_blocking(work).await?) }
+    }
 }
 
 /// How a node of a three-zone cluster reaches the others.
 pub struct Peering {
     pub zone: String,
-    /// The peer addresses of all three nodes, this one's too.
+    /// The peer addresses of the three founders, or of any nodes of a cluster that exists.
     pub join: Vec<String>,
+    /// Where the others reach this node, if `join` does not list it.
+    pub advertise: Option<String>,
     pub network: Arc<dyn Network>,
     pub incoming: Incoming,
 }
@@ -57,6 +79,11 @@ pub enum NodeError {
     /// The flags do not fit the data folder or the cluster.
     #[error("{0}")]
     Misconfigured(String),
+    /// Votes or log ids are lost. A node of a cluster heals from this when it is started again.
+    #[error("{0}")]
+    Damaged(String),
+    #[error("this node has been removed from the cluster, or replaced; empty its data folder to join as a new one")]
+    Retired,
     #[error(transparent)]
     Open(Arc<OpenError>),
     #[error(transparent)]
@@ -98,7 +125,8 @@ pub(crate) struct Core {
     pub shards: RwLock<BTreeMap<GroupId, Arc<ShardReplica>>>,
     pub put_budget: Arc<Semaphore>,
     pub page_turns: Semaphore,
-    pub disk_full: AtomicBool,
+    /// Wakes the task that keeps each group's members right.
+    pub replicas_changed: Notify,
     pub replicas_behind: AtomicU32,
     failure: watch::Sender<Option<NodeError>>,
     started: Instant,
@@ -138,20 +166,48 @@ impl Core {
         self.control().into_iter().chain(shards.values().map(|shard| &shard.replica)).cloned().collect()
     }
 
-    /// The nodes that should hold the group's replicas, the preferred leader first.
-    pub fn placement(&self, catalog: &Catalog, group: GroupId) -> Vec<NodeId> {
-        match group {
-            CONTROL_GROUP => catalog.nodes_in(&catalog.control_seats()),
-            _ => self.shard(group).map(|shard| catalog.nodes_in(&shard.seats)).unwrap_or_default(),
+    /// The replicas that should be the group's voters, the preferred leader first.
+    pub fn placement(&self, catalog: &Catalog, replica: &Replica) -> Vec<ReplicaId> {
+        match replica.group {
+            CONTROL_GROUP => catalog.cluster.seating.replicas_in(&catalog.cluster.control.slots),
+            _ => replica.role.placed_replicas(&catalog.cluster.seating),
         }
+    }
+
+    /// Has the next start rebuild this node from the other zones, if there are any.
+    pub async fn give_up_folder(&self, why: String) -> NodeError {
+        if self.cluster.zones() < ZONES {
+            return NodeError::Damaged(why);
+        }
+        match Folder::new(&self.options).condemn(&self.options).await {
+            Ok(()) => NodeError::Damaged(format!(
+                "{why}. Start the node again, and it copies everything from the other zones"
+            )),
+            Err(error) => error.into(),
+        }
+    }
+
+    /// A replica that needs an entry which is damaged here, and expired elsewhere, can only start afresh.
+    pub async fn explain_failure(&self, group: GroupId, reason: impl ToString) -> NodeError {
+        let error = NodeError::raft(group, reason);
+        let log = self.log.group(group);
+        let index_is_lost = matches!(log.seek_time(1).await, Err(ReadError::IndexDamaged { .. }));
+        let needs_expired = self.around.beyond_repair.lock().contains(&group);
+        if index_is_lost || needs_expired { self.give_up_folder(error.to_string()).await } else { error }
+    }
+
+    pub fn data_key(&self, stream: &Stream) -> Result<Key, Error> {
+        let master_key = self.options.master_key.as_ref();
+        master_key.zip(stream.data_key.as_ref()).and_then(|(master, wrapped)| master.unwrap_key(wrapped)).ok_or_else(|| {
+            let (name, zone) = (&stream.name, self.identity.read().zone.clone());
+            let has = if master_key.is_some() { "a different" } else { "no" };
+            let message = format!("stream {name} is encrypted, and the node in zone {zone} has {has} master key; restart it with the right --master-key-file");
+            Error::new(ErrorKind::MasterKeyUnavailable, message)
+        })
     }
 
     pub fn uptime(&self) -> Duration {
         self.started.elapsed()
-    }
-
-    pub fn is_disk_full(&self) -> bool {
-        self.disk_full.load(Ordering::Relaxed)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -160,6 +216,8 @@ impl Core {
             && !standing.leaving
             && self.cluster.has_majority()
             && self.cluster.leader_of(CONTROL_GROUP).is_some()
+            && !standing.disk_full
+            && (self.identity.read().alone || self.cluster.zones() == ZONES)
     }
 
     /// Runs a task until the node stops. If the task fails, so does the node.
@@ -180,20 +238,19 @@ impl Node {
     /// Opens the data folder. Founding, joining and catching up go on in the background.
     /// Without `peering` the node runs alone and keeps one copy.
     pub async fn start(options: NodeOptions, peering: Option<Peering>) -> Result<Self, NodeError> {
-        let (file_system, dir, log_options) =
-            (options.file_system.clone(), options.data_dir.join("log"), options.log.clone());
-        let opening = tokio::task::spawn_blocking(move || Log::open(file_system, &dir, log_options));
-        let log = opening.await.map_err(io::Error::from)?.map_err(|error| NodeError::Open(Arc::new(error)))?;
-        let identity = duties::founding::load_identity(&log, &options.data_dir, peering.as_ref()).await?;
-
-        let zones = peering.as_ref().map_or(1, |peering| peering.join.len());
-        let cluster = Cluster::new(options.clock.clone(), zones, Some(identity.zone.clone()), Some(identity.node));
-        let cold_reads = Arc::new(Semaphore::new(COLD_READS_AT_ONCE));
+        let zone = peering.as_ref().map(|peering| peering.zone.clone());
+        let Opened { log, identity, seating } = Folder::new(&options).open(&options, zone.as_deref()).await?;
+        let cluster = Cluster::new(
+            options.clock.clone(),
+            seating.unwrap_or_default(),
+            Some(identity.zone.clone()),
+            Some(identity.node),
+        );
         let node = Arc::new(Core {
             id: identity.node,
             options,
             log,
-            around: Arc::new(Surroundings { id: identity.node, cluster: cluster.clone(), cold_reads }),
+            around: Arc::new(Surroundings::new(cluster.clone())),
             cluster,
             identity: RwLock::new(identity),
             catalog: watch::Sender::default(),
@@ -201,7 +258,7 @@ impl Node {
             shards: RwLock::default(),
             put_budget: Arc::new(Semaphore::new(PUT_BUDGET_BYTES)),
             page_turns: Semaphore::new(PAGES_AT_ONCE),
-            disk_full: AtomicBool::new(false),
+            replicas_changed: Notify::new(),
             replicas_behind: AtomicU32::new(0),
             failure: watch::Sender::new(None),
             started: Instant::now(),

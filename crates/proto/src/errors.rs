@@ -26,6 +26,7 @@ fn codes(kind: ErrorKind) -> (ErrorCode, Code) {
         ErrorKind::ProducerForgotten => (ErrorCode::ProducerForgotten, Code::Aborted),
         ErrorKind::Unauthenticated => (ErrorCode::Unauthenticated, Code::Unauthenticated),
         ErrorKind::PermissionDenied => (ErrorCode::PermissionDenied, Code::PermissionDenied),
+        ErrorKind::MasterKeyUnavailable => (ErrorCode::MasterKeyUnavailable, Code::FailedPrecondition),
         ErrorKind::Internal => (ErrorCode::Internal, Code::Internal),
     }
 }

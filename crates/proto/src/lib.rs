@@ -2,6 +2,7 @@
 
 mod codec;
 mod errors;
+pub mod token;
 
 pub use errors::{error_from_status, status_from_error};
 

@@ -7,49 +7,60 @@ use clap::Args;
 use tristream_model::limits::{DEFAULT_SHARD_LIMIT, MIB, check_name, check_range};
 use tristream_model::scaling::{HOT_MIB_PER_SECOND, ScalingRules};
 
+use super::secrets::SecurityArgs;
+use crate::units::parse_size;
+
 #[derive(Debug, Args)]
 pub struct ServeArgs {
     /// The folder that holds this node's data; it is created if need be
     #[arg(long, env = "TRISTREAM_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
-    #[command(flatten)]
-    pub client: ClientPort,
     /// This node's zone in a three-zone cluster; without it the node runs alone and keeps one copy
     #[arg(long, env = "TRISTREAM_ZONE", value_parser = zone, requires_all = ["peer_listen", "join"])]
     pub zone: Option<String>,
-    /// Where the other nodes reach this one
+    /// Where this node listens for the others
     #[arg(long, env = "TRISTREAM_PEER_LISTEN", value_name = "ADDR", requires = "zone")]
     pub peer_listen: Option<String>,
-    /// The peer addresses of all three nodes, this one's too, in any order
+    /// The peer addresses of the three founders, in any order; or, to add a node, of any that are running
     #[arg(long, env = "TRISTREAM_JOIN", value_name = "PEER,PEER,PEER", value_delimiter = ',', requires = "zone")]
     pub join: Vec<String>,
+    /// Where the other nodes reach this one, if neither --join nor --peer-listen says it
+    #[arg(long, env = "TRISTREAM_PEER_ADVERTISE", value_name = "ADDR", requires = "zone")]
+    pub peer_advertise: Option<String>,
+    /// The key that encrypted streams are kept under (64 hex digits), in place of the secrets folder's
+    #[arg(long, env = "TRISTREAM_MASTER_KEY_FILE", value_name = "FILE")]
+    pub master_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub client: ClientArgs,
     #[command(flatten)]
     pub tuning: Tuning,
 }
 
 #[derive(Debug, Args)]
 pub struct GatewayArgs {
-    #[command(flatten)]
-    pub client: ClientPort,
-    /// The peer addresses of the three nodes
+    /// The peer addresses of some of the nodes
     #[arg(long, env = "TRISTREAM_JOIN", value_name = "PEER,PEER,PEER", value_delimiter = ',', required = true)]
     pub join: Vec<String>,
     /// The zone that this gateway runs in; its readers are then served from that zone
     #[arg(long, env = "TRISTREAM_ZONE", value_parser = zone)]
     pub zone: Option<String>,
+    #[command(flatten)]
+    pub client: ClientArgs,
 }
 
 #[derive(Debug, Args)]
-pub struct ClientPort {
+pub struct ClientArgs {
     /// Where clients connect
     #[arg(long, env = "TRISTREAM_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:4567")]
     pub listen: String,
     /// Shut down when standard input closes, so as not to outlive the parent process
     #[arg(long, env = "TRISTREAM_STOP_WITH_STDIN", hide = true)]
     pub stop_with_stdin: bool,
+    #[command(flatten)]
+    pub security: SecurityArgs,
 }
 
-/// Give every node of a cluster the same values: those of the catalogue's leader count.
+// Every node should have the same limit and scaling rules, since those of the catalogue's leader count.
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Tuning")]
 pub struct Tuning {
@@ -62,6 +73,12 @@ pub struct Tuning {
     /// How long a shard stays hot before it splits; cold ones wait 15 times as long to merge
     #[arg(long, env = "TRISTREAM_SCALE_PATIENCE", value_name = "DURATION", value_parser = patience, default_value = "60s")]
     pub scale_patience: Duration,
+    /// Puts are refused while the disk has less free space than this
+    #[arg(long, env = "TRISTREAM_DISK_RESERVE", value_name = "SIZE", value_parser = parse_size::<u64>, default_value = "1GiB")]
+    pub disk_reserve: u64,
+    /// How often everything stored is read, to find and repair bit rot
+    #[arg(long, env = "TRISTREAM_SCRUB_EVERY", value_name = "DURATION", value_parser = scrub_period, default_value = "24h")]
+    pub scrub_every: Duration,
 }
 
 impl Tuning {
@@ -78,6 +95,8 @@ impl Tuning {
             format!("--shard-limit={}", self.shard_limit),
             format!("--scale-hot-mib={}", self.scale_hot_mib),
             format!("--scale-patience={}ms", self.scale_patience.as_millis()),
+            format!("--disk-reserve={}", self.disk_reserve),
+            format!("--scrub-every={}ms", self.scrub_every.as_millis()),
         ]
     }
 }
@@ -92,7 +111,15 @@ fn hot_mib(text: &str) -> anyhow::Result<f64> {
 }
 
 fn patience(text: &str) -> anyhow::Result<Duration> {
-    let patience = humantime::parse_duration(text)?;
-    check_range("the time in seconds", patience.as_secs_f64(), 0.1..=86_400.0)?;
-    Ok(patience)
+    duration_within(text, 0.1..=86_400.0)
+}
+
+fn scrub_period(text: &str) -> anyhow::Result<Duration> {
+    duration_within(text, 1.0..=365.0 * 86_400.0)
+}
+
+fn duration_within(text: &str, seconds: std::ops::RangeInclusive<f64>) -> anyhow::Result<Duration> {
+    let duration = humantime::parse_duration(text)?;
+    check_range("the time in seconds", duration.as_secs_f64(), seconds)?;
+    Ok(duration)
 }

@@ -55,7 +55,7 @@ enum Command {
     Describe { name: String },
     /// Change a stream's mode, retention or limits
     #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
-    #[command(mut_group("change", |group| group.args(["mode", "retention", "max_record_size", "limit_scale"])))]
+    #[command(mut_group("change", |group| group.args(["mode", "retention", "max_record_size", "limit_scale", "encrypt"])))]
     Update {
         name: String,
         /// Switch the mode
@@ -117,6 +117,9 @@ struct Settings {
     /// Multiply a provisioned stream's rate limits, by 0.01 to 10000 [at first: 1]
     #[arg(long, value_name = "FACTOR")]
     limit_scale: Option<f64>,
+    /// Encrypt new records on disk, under the nodes' master key; --encrypt=false stops that
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    encrypt: Option<bool>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -157,6 +160,7 @@ pub async fn run(StreamArgs { command, json, connection }: StreamArgs) -> anyhow
                 max_record_bytes: settings.max_record_size,
                 limit_scale: settings.limit_scale,
                 tags: tags.into_iter().collect(),
+                encrypted: settings.encrypt == Some(true),
             };
             ("Created", client.create_stream(request).await?)
         }
@@ -167,6 +171,7 @@ pub async fn run(StreamArgs { command, json, connection }: StreamArgs) -> anyhow
                 retention_seconds: settings.retention,
                 max_record_bytes: settings.max_record_size,
                 limit_scale: settings.limit_scale,
+                encrypted: settings.encrypt,
                 ..UpdateStreamRequest::default()
             };
             ("Updated", client.update_stream(request).await?)

@@ -1,9 +1,10 @@
 //! Between protobuf messages and the gateway's types.
 
 use bytes::Bytes;
+use tristream_model::access::AccessKey;
 use tristream_model::hash::parse_hash_key;
 use tristream_model::stream::{Mode, Shard, Status, Stream};
-use tristream_model::{Error, Result, SequenceNumber, SequenceWriter, Start};
+use tristream_model::{Error, NodeId, Result, SequenceNumber, SequenceWriter, Start};
 use tristream_proto::v1::{self, start::At};
 
 use crate::{ClusterStatus, HotKey, MemberStatus, NewRecord, Page, ProducerStamp, PutRequest, PutResults};
@@ -119,6 +120,17 @@ pub(super) fn stream(stream: &Stream) -> v1::Stream {
         limit_scale: stream.limit_scale,
         tags: stream.tags.clone(),
         hot_keys: Vec::new(),
+        encrypted: stream.encryption_key.is_some(),
+    }
+}
+
+pub(super) fn access_key(AccessKey { id, secret, label, grants, created_ms }: AccessKey) -> v1::AccessKey {
+    v1::AccessKey {
+        id,
+        secret: secret.reveal().into(),
+        label,
+        grants: grants.iter().map(ToString::to_string).collect(),
+        created_ms,
     }
 }
 
@@ -142,13 +154,18 @@ pub(super) fn shard(stream: &Stream, shard: &Shard) -> v1::Shard {
     }
 }
 
+pub(super) fn node_id(text: &str) -> Result<NodeId> {
+    NodeId::from_str_radix(text, 16)
+        .map_err(|_| Error::invalid("a node's id is 16 hex digits, as the cluster's status shows it"))
+}
+
 pub(super) fn cluster_status(
     ClusterStatus { cluster_id, overview, members }: ClusterStatus,
 ) -> v1::ClusterStatusResponse {
-    let node = |MemberStatus { member, status }| {
+    let node = |MemberStatus { member, draining, status }| {
         let (id, zone, peer_address) = (format!("{:016x}", member.node), member.zone, member.peer_address);
         let Some(status) = status else {
-            return v1::NodeStatus { id, zone, peer_address, ..v1::NodeStatus::default() };
+            return v1::NodeStatus { id, zone, peer_address, draining, ..v1::NodeStatus::default() };
         };
         v1::NodeStatus {
             id,
@@ -165,6 +182,9 @@ pub(super) fn cluster_status(
             leads_catalogue: status.leads_catalog,
             version: status.version,
             process_id: status.process_id,
+            draining,
+            disk_full: status.disk_full,
+            repaired_entries: status.repaired_entries,
         }
     };
     v1::ClusterStatusResponse {
@@ -174,5 +194,6 @@ pub(super) fn cluster_status(
         open_shards: overview.open_shards,
         shard_limit: overview.shard_limit,
         leaderless_shards: overview.leaderless_shards,
+        moving_replicas: overview.moving_groups,
     }
 }

@@ -20,7 +20,10 @@ use crate::{Event, Gateway, ReadRequest, SubscribeRequest};
 
 const MAX_LISTED_SHARDS: u32 = 10_000;
 
-pub(super) struct Service(pub Gateway);
+/// The name that the native API gives the master key.
+const MASTER_KEY_NAME: &str = "alias/aws/kinesis";
+
+pub(super) struct Service;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -37,17 +40,31 @@ fn optional_shard(text: &str) -> Result<Option<ShardId>> {
     (!text.is_empty()).then(|| text.parse()).transpose()
 }
 
-impl Service {
-    async fn when_resharded(&self, stream: Arc<Stream>) -> Result<v1::Stream> {
-        Ok(convert::stream(&*self.0.await_resharding(stream, None).await?))
-    }
+/// The gateway that the door admitted the caller to, and the message.
+fn admitted<T>(request: Request<T>) -> Result<(Gateway, T), Status> {
+    let (_, mut extensions, message) = request.into_parts();
+    Ok((extensions.remove().ok_or_else(|| Status::unauthenticated("the call was not admitted"))?, message))
+}
+
+async fn when_resharded(gateway: &Gateway, stream: Arc<Stream>) -> Result<v1::Stream> {
+    Ok(convert::stream(&*gateway.await_resharding(stream, None).await?))
 }
 
 #[tonic::async_trait]
 impl Tristream for Service {
     async fn create_stream(&self, request: Request<v1::CreateStreamRequest>) -> Answer<v1::Stream> {
-        let v1::CreateStreamRequest { name, shards, mode, retention_seconds, max_record_bytes, limit_scale, tags } =
-            request.into_inner();
+        let (gateway, request) = admitted(request)?;
+        let v1::CreateStreamRequest {
+            name,
+            shards,
+            mode,
+            retention_seconds,
+            max_record_bytes,
+            limit_scale,
+            tags,
+            encrypted,
+        } = request;
+        let encryption_key = encrypted.then(|| Some(MASTER_KEY_NAME.into()));
         answer(async {
             let (mode, tags) = (convert::mode(mode)?, TagChange { set: tags, remove: Vec::new() });
             let settings = StreamChange {
@@ -56,18 +73,19 @@ impl Tristream for Service {
                 max_record_bytes,
                 limit_scale,
                 tags,
+                encryption_key,
                 ..StreamChange::default()
             };
-            Ok(convert::stream(&*self.0.create_stream(NewStream { name, shards, settings }).await?))
+            Ok(convert::stream(&*gateway.create_stream(NewStream { name, shards, settings }).await?))
         })
         .await
     }
 
     async fn describe_stream(&self, request: Request<v1::DescribeStreamRequest>) -> Answer<v1::Stream> {
-        let request = request.into_inner();
+        let (gateway, request) = admitted(request)?;
         answer(async {
-            let stream = self.0.describe_stream(&request.name).await?;
-            let hot_keys = if request.with_hot_keys { self.0.hot_keys(&stream).await? } else { Vec::new() };
+            let stream = gateway.describe_stream(&request.name).await?;
+            let hot_keys = if request.with_hot_keys { gateway.hot_keys(&stream).await? } else { Vec::new() };
             Ok(v1::Stream {
                 hot_keys: hot_keys.into_iter().map(convert::hot_key).collect(),
                 ..convert::stream(&stream)
@@ -77,9 +95,9 @@ impl Tristream for Service {
     }
 
     async fn list_streams(&self, request: Request<v1::ListStreamsRequest>) -> Answer<v1::ListStreamsResponse> {
-        let request = request.into_inner();
+        let (gateway, request) = admitted(request)?;
         answer(async {
-            let (streams, more) = self.0.list_streams(&request.after, request.limit).await?;
+            let (streams, more) = gateway.list_streams(&request.after, request.limit).await?;
             Ok(v1::ListStreamsResponse {
                 streams: streams.iter().map(|stream| convert::stream(stream)).collect(),
                 more,
@@ -89,6 +107,7 @@ impl Tristream for Service {
     }
 
     async fn update_stream(&self, request: Request<v1::UpdateStreamRequest>) -> Answer<v1::Stream> {
+        let (gateway, request) = admitted(request)?;
         let v1::UpdateStreamRequest {
             name,
             mode,
@@ -97,7 +116,9 @@ impl Tristream for Service {
             limit_scale,
             set_tags,
             remove_tags,
-        } = request.into_inner();
+            encrypted,
+        } = request;
+        let encryption_key = encrypted.map(|on| on.then(|| MASTER_KEY_NAME.into()));
         answer(async {
             let (mode, tags) = (convert::mode(mode)?, TagChange { set: set_tags, remove: remove_tags });
             let change = StreamChange {
@@ -106,24 +127,23 @@ impl Tristream for Service {
                 max_record_bytes,
                 limit_scale,
                 tags,
+                encryption_key,
                 ..StreamChange::default()
             };
-            Ok(convert::stream(&*self.0.update_stream(&name, change).await?))
+            Ok(convert::stream(&*gateway.update_stream(&name, change).await?))
         })
         .await
     }
 
     async fn delete_stream(&self, request: Request<v1::DeleteStreamRequest>) -> Answer<v1::DeleteStreamResponse> {
-        answer(async {
-            self.0.delete_stream(&request.get_ref().name, true).await.map(|()| v1::DeleteStreamResponse {})
-        })
-        .await
+        let (gateway, request) = admitted(request)?;
+        answer(async { gateway.delete_stream(&request.name, true).await.map(|()| v1::DeleteStreamResponse {}) }).await
     }
 
     async fn list_shards(&self, request: Request<v1::ListShardsRequest>) -> Answer<v1::ListShardsResponse> {
-        let request = request.into_inner();
+        let (gateway, request) = admitted(request)?;
         answer(async {
-            let (after, stream) = (optional_shard(&request.after)?, self.0.describe_stream(&request.stream).await?);
+            let (after, stream) = (optional_shard(&request.after)?, gateway.describe_stream(&request.stream).await?);
             let mut listed = stream
                 .visible_shards()
                 .filter(|shard| Some(shard.id) > after && (shard.is_open() || !request.open_only));
@@ -135,43 +155,48 @@ impl Tristream for Service {
     }
 
     async fn split_shard(&self, request: Request<v1::SplitShardRequest>) -> Answer<v1::Stream> {
-        let request = request.into_inner();
+        let (gateway, request) = admitted(request)?;
         answer(async {
             let shard = request.shard_id.parse()?;
             let at = match request.at_hash_key.as_str() {
-                "" => self.0.describe_stream(&request.stream).await?.shard(shard)?.range.middle(),
+                "" => gateway.describe_stream(&request.stream).await?.shard(shard)?.range.middle(),
                 text => parse_hash_key(text)?,
             };
-            self.when_resharded(self.0.reshard(&request.stream, Step::Split { shard, at }).await?).await
+            when_resharded(&gateway, gateway.reshard(&request.stream, Step::Split { shard, at }).await?).await
         })
         .await
     }
 
     async fn merge_shards(&self, request: Request<v1::MergeShardsRequest>) -> Answer<v1::Stream> {
-        let request = request.into_inner();
+        let (gateway, request) = admitted(request)?;
         answer(async {
             let step = Step::Merge { shard: request.shard_id.parse()?, adjacent: request.adjacent_shard_id.parse()? };
-            self.when_resharded(self.0.reshard(&request.stream, step).await?).await
+            when_resharded(&gateway, gateway.reshard(&request.stream, step).await?).await
         })
         .await
     }
 
     async fn set_shard_count(&self, request: Request<v1::SetShardCountRequest>) -> Answer<v1::Stream> {
-        let request = request.into_inner();
-        answer(async { self.when_resharded(self.0.set_shard_count(&request.stream, request.shards).await?).await })
-            .await
+        let (gateway, request) = admitted(request)?;
+        answer(async {
+            when_resharded(&gateway, gateway.set_shard_count(&request.stream, request.shards).await?).await
+        })
+        .await
     }
 
-    async fn new_producer(&self, _: Request<v1::NewProducerRequest>) -> Answer<v1::NewProducerResponse> {
-        let id = uuid::Builder::from_unix_timestamp_millis(self.0.now_ms(), &std::array::from_fn(|_| fastrand::u8(..)));
+    async fn new_producer(&self, request: Request<v1::NewProducerRequest>) -> Answer<v1::NewProducerResponse> {
+        let (gateway, _) = admitted(request)?;
+        let id =
+            uuid::Builder::from_unix_timestamp_millis(gateway.now_ms(), &std::array::from_fn(|_| fastrand::u8(..)));
         Ok(Response::new(v1::NewProducerResponse { producer_id: id.into_uuid().to_string() }))
     }
 
     async fn put_record(&self, request: Request<v1::PutRecordRequest>) -> Answer<v1::PutResult> {
-        let v1::PutRecordRequest { stream, record, producer } = request.into_inner();
+        let (gateway, request) = admitted(request)?;
+        let v1::PutRecordRequest { stream, record, producer } = request;
         answer(async {
             let request = v1::PutRecordsRequest { stream, records: record.into_iter().collect(), producer };
-            let results = self.0.put(convert::put_request(request)?).await?;
+            let results = gateway.put(convert::put_request(request)?).await?;
             if let Some(Err(failure)) = results.records.first() {
                 return Err(failure.error.clone());
             }
@@ -181,16 +206,16 @@ impl Tristream for Service {
     }
 
     async fn put_records(&self, request: Request<v1::PutRecordsRequest>) -> Answer<v1::PutRecordsResponse> {
-        answer(async { Ok(convert::put_results(&self.0.put(convert::put_request(request.into_inner())?).await?)) })
-            .await
+        let (gateway, request) = admitted(request)?;
+        answer(async { Ok(convert::put_results(&gateway.put(convert::put_request(request)?).await?)) }).await
     }
 
     type PutStreamStream = BoxStream<'static, Result<v1::PutRecordsResponse, Status>>;
 
     async fn put_stream(&self, request: Request<Streaming<v1::PutRecordsRequest>>) -> Answer<Self::PutStreamStream> {
-        let requests =
-            request.into_inner().map(|request| convert::put_request(request.map_err(|status| request_error(&status))?));
-        let results = ReceiverStream::new(self.0.put_stream(requests));
+        let (gateway, request) = admitted(request)?;
+        let requests = request.map(|request| convert::put_request(request.map_err(|status| request_error(&status))?));
+        let results = ReceiverStream::new(gateway.put_stream(requests));
         Ok(Response::new(
             results
                 .map(|results| results.map(|results| convert::put_results(&results)).map_err(status_from_error))
@@ -199,7 +224,7 @@ impl Tristream for Service {
     }
 
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::Page> {
-        let request = request.into_inner();
+        let (gateway, request) = admitted(request)?;
         answer(async {
             let read = ReadRequest {
                 shard: request.shard_id.parse()?,
@@ -209,7 +234,7 @@ impl Tristream for Service {
                 max_bytes: or_default(request.max_bytes, MIB as u32),
                 stream: request.stream,
             };
-            Ok(convert::page(&self.0.read(read).await?))
+            Ok(convert::page(&gateway.read(read).await?))
         })
         .await
     }
@@ -217,7 +242,7 @@ impl Tristream for Service {
     type SubscribeStream = BoxStream<'static, Result<v1::SubscribeResponse, Status>>;
 
     async fn subscribe(&self, request: Request<v1::SubscribeRequest>) -> Answer<Self::SubscribeStream> {
-        let request = request.into_inner();
+        let (gateway, request) = admitted(request)?;
         let response = |event| match event {
             Event::Started(tips) => {
                 v1::SubscribeResponse { page: None, start_positions: tips.iter().map(ToString::to_string).collect() }
@@ -234,13 +259,50 @@ impl Tristream for Service {
                 stop_at_tip: request.stop_at_tip,
                 stream: request.stream,
             };
-            let events = ReceiverStream::new(self.0.subscribe(subscribe).await?);
+            let events = ReceiverStream::new(gateway.subscribe(subscribe).await?);
             Ok(events.map(move |event| event.map(response).map_err(status_from_error)).boxed())
         })
         .await
     }
 
-    async fn cluster_status(&self, _: Request<v1::ClusterStatusRequest>) -> Answer<v1::ClusterStatusResponse> {
-        answer(async { self.0.cluster_status().await.map(convert::cluster_status) }).await
+    async fn cluster_status(&self, request: Request<v1::ClusterStatusRequest>) -> Answer<v1::ClusterStatusResponse> {
+        let (gateway, _) = admitted(request)?;
+        answer(async { gateway.cluster_status().await.map(convert::cluster_status) }).await
+    }
+
+    async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> Answer<v1::DrainNodeResponse> {
+        let (gateway, request) = admitted(request)?;
+        answer(async {
+            gateway.drain_node(convert::node_id(&request.id)?, !request.cancel).await.map(|()| v1::DrainNodeResponse {})
+        })
+        .await
+    }
+
+    async fn remove_node(&self, request: Request<v1::RemoveNodeRequest>) -> Answer<v1::RemoveNodeResponse> {
+        let (gateway, request) = admitted(request)?;
+        answer(async { gateway.remove_node(convert::node_id(&request.id)?).await.map(|()| v1::RemoveNodeResponse {}) })
+            .await
+    }
+
+    async fn create_key(&self, request: Request<v1::CreateKeyRequest>) -> Answer<v1::AccessKey> {
+        let (gateway, request) = admitted(request)?;
+        answer(async {
+            let grants = request.grants.iter().map(|grant| grant.parse()).collect::<Result<_>>()?;
+            gateway.create_key(request.label, grants).await.map(convert::access_key)
+        })
+        .await
+    }
+
+    async fn list_keys(&self, request: Request<v1::ListKeysRequest>) -> Answer<v1::ListKeysResponse> {
+        let (gateway, _) = admitted(request)?;
+        answer(async {
+            Ok(v1::ListKeysResponse { keys: gateway.list_keys().await?.into_iter().map(convert::access_key).collect() })
+        })
+        .await
+    }
+
+    async fn revoke_key(&self, request: Request<v1::RevokeKeyRequest>) -> Answer<v1::RevokeKeyResponse> {
+        let (gateway, request) = admitted(request)?;
+        answer(async { gateway.revoke_key(&request.id).await.map(|()| v1::RevokeKeyResponse {}) }).await
     }
 }

@@ -98,8 +98,10 @@ impl Gateway {
             }
         });
         let running = session::run_pipeline(self.clone(), admitted);
+        let gateway = self.clone();
         tokio::spawn(async move {
             tokio::select! {
+                error = gateway.revoked() => drop(results.send(Err(error)).await),
                 () = running => {}
                 () = results.closed() => {}
             }

@@ -11,6 +11,7 @@ use futures::{FutureExt, Stream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::OwnedPermit;
 use tokio::time::{Instant, timeout_at};
+use tristream_model::access::Right;
 use tristream_model::dedup::{REMEMBERED_REQUESTS, Stamp};
 use tristream_model::limits::check_put_size;
 use tristream_model::throttle::WRITE_BYTES_PER_SECOND;
@@ -52,9 +53,9 @@ pub(super) async fn admit(gateway: &Gateway, request: PutRequest) -> Result<Admi
     let (shared, deadline) = (&gateway.shared, deadline());
     let bytes: usize = request.records.iter().map(|record| record.view().size()).sum();
     let needs = Needs::of(&request.records)?;
-    let mut routes = shared.directory.cached(&request.stream, deadline).await?;
+    let mut routes = gateway.cached_routes(Right::Write, &request.stream, deadline).await?;
     if needs.check(&routes.stream).is_err() {
-        routes = Box::pin(shared.directory.current(&request.stream, deadline)).await?;
+        routes = Box::pin(gateway.current_routes(Right::Write, &request.stream, deadline)).await?;
         needs.check(&routes.stream)?;
     }
     check_put_size(request.records.len(), bytes)?;
@@ -283,7 +284,7 @@ impl<T> Session<T> {
         // The shards may well have leaders again before the catalogue has.
         let soon = self.deadline.min(Instant::now() + Duration::from_millis(500));
         let name = &self.routes.stream.name;
-        let routes = match timeout_at(soon, self.gateway.shared.directory.current(name, self.deadline)).await {
+        let routes = match timeout_at(soon, self.gateway.current_routes(Right::Write, name, self.deadline)).await {
             Ok(Ok(routes)) if !Arc::ptr_eq(&routes, &self.routes) => routes,
             Ok(Err(error)) if !error.kind.is_transient() => return Err(error),
             _ => return Ok(false),

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ShardId;
-use crate::placement::Member;
+use crate::access::{AccessKey, Policy};
+use crate::placement::{Member, ReplicaId};
+use crate::rebalance::Move;
 use crate::reshard::Step;
 use crate::stream::{Mode, Tags};
+use crate::{GroupId, NodeId, ShardId};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Proposed {
@@ -29,6 +31,19 @@ pub enum Command {
         command: StreamCommand,
     },
     SetThroughputCommitment(bool),
+    CreateKey(AccessKey),
+    /// From a server's configuration. It counts only if the cluster has no admin key.
+    SeedKey(AccessKey),
+    RevokeKey(String),
+    Drain {
+        node: NodeId,
+        draining: bool,
+    },
+    RemoveNode(NodeId),
+    /// From the control leader. A move that has become impossible is left out.
+    BeginMoves(Vec<Move>),
+    /// From the control leader: these groups have committed these voters, in the order of their slots.
+    FinishMoves(Vec<(GroupId, Vec<ReplicaId>)>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -64,7 +79,7 @@ pub enum StreamCommand {
 pub enum ConsumerChange {
     Deregister,
     Tags(TagChange),
-    Policy(Option<String>),
+    Policy(Option<Policy>),
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -93,8 +108,11 @@ pub struct StreamChange {
     pub spread_records: Option<bool>,
     pub enable_shard_metrics: BTreeSet<String>,
     pub disable_shard_metrics: BTreeSet<String>,
+    /// Starts encryption under that name for the master key, or stops it.
     pub encryption_key: Option<Option<String>>,
-    pub policy: Option<Option<String>>,
+    /// Filled in by the control leader when encryption starts.
+    pub data_key: Option<Vec<u8>>,
+    pub policy: Option<Option<Policy>>,
     pub tags: TagChange,
 }
 

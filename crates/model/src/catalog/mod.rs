@@ -1,6 +1,7 @@
 //! The catalogue: the control group's state, and the rules by which commands change it.
 
 mod command;
+mod nodes;
 mod resharding;
 mod streams;
 #[cfg(test)]
@@ -13,9 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use command::{Closed, Command, ConsumerChange, NewStream, Proposed, StreamChange, StreamCommand, TagChange};
 
-use crate::placement::{Member, Seat, place};
+use crate::access::Keyring;
+use crate::placement::{Member, Placement, Seating};
 use crate::stream::Stream;
-use crate::{CONTROL_GROUP, Error, ErrorKind, GroupId, NodeId, Result};
+use crate::{CONTROL_GROUP, Error, GroupId, Result};
 
 /// A command that is sent again after a lost reply finds its outcome among this many.
 const REMEMBERED_OUTCOMES: usize = 1024;
@@ -23,9 +25,9 @@ const REMEMBERED_OUTCOMES: usize = 1024;
 /// Everything in the catalogue that belongs to no one stream.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
-    pub members: BTreeMap<Seat, Member>,
-    /// Ids that lost their seats. Such a node must never come back with its old votes.
-    pub retired: Vec<NodeId>,
+    pub seating: Arc<Seating>,
+    /// The control group's voters. Every other node follows it as a learner, so no tenure applies.
+    pub control: Placement,
     pub last_group: GroupId,
     pub last_stream_id: u64,
     /// AWS's account setting that unlocks warm throughput: since when it is on.
@@ -38,6 +40,7 @@ pub struct Catalog {
     /// The log index of the last command.
     pub revision: u64,
     pub cluster: Cluster,
+    pub keyring: Arc<Keyring>,
     pub streams: BTreeMap<Arc<str>, Arc<Stream>>,
 }
 
@@ -46,6 +49,7 @@ pub struct Catalog {
 pub enum Row {
     Cluster { revision: u64, cluster: Cluster },
     Stream(Arc<Stream>),
+    Keyring(Arc<Keyring>),
 }
 
 /// What a command is applied with.
@@ -58,20 +62,13 @@ struct Context {
 impl Catalog {
     /// The state before the first command.
     pub fn founded(founders: &[Member]) -> Self {
-        let members = (0..).map(Seat).zip(founders.iter().cloned()).collect();
-        Self { cluster: Cluster { members, ..Cluster::default() }, ..Self::default() }
+        let seating = Arc::new(Seating::founded(founders));
+        let control = Placement { slots: seating.place(CONTROL_GROUP), moving: None };
+        Self { cluster: Cluster { seating, control, ..Cluster::default() }, ..Self::default() }
     }
 
     pub fn stream(&self, name: &str) -> Result<&Arc<Stream>> {
         self.streams.get(name).ok_or_else(|| Error::stream_not_found(name))
-    }
-
-    pub fn nodes_in(&self, seats: &[Seat]) -> Vec<NodeId> {
-        seats.iter().filter_map(|seat| self.cluster.members.get(seat)).map(|member| member.node).collect()
-    }
-
-    pub fn control_seats(&self) -> Vec<Seat> {
-        place(CONTROL_GROUP, &self.cluster.members)
     }
 
     pub fn open_shard_count(&self) -> u32 {
@@ -90,9 +87,25 @@ impl Catalog {
         }
         let context = Context { now_ms, shard_limit: proposed.shard_limit };
         let outcome = match proposed.command {
-            Command::Join(member) => self.join(member),
+            Command::Join(member) => self.change_seating(|seating, _| seating.join(member)),
+            Command::Drain { node, draining } => self.change_seating(|seating, _| seating.drain(node, draining)),
+            Command::RemoveNode(node) => self.remove_node(node),
+            Command::BeginMoves(moves) => {
+                self.begin_moves(&moves);
+                Ok(())
+            }
+            Command::FinishMoves(voters) => {
+                self.finish_moves(voters);
+                Ok(())
+            }
             Command::CreateStream(new) => self.create_stream(new, context),
             Command::Stream { name, id, command } => self.change_stream(&name, id, command, context),
+            Command::CreateKey(key) => self.change_keyring(|keyring| keyring.create(key)),
+            Command::RevokeKey(id) => self.change_keyring(|keyring| keyring.revoke(&id)),
+            Command::SeedKey(key) => self.change_keyring(|keyring| {
+                keyring.seed(key);
+                Ok(())
+            }),
             Command::SetThroughputCommitment(on) => {
                 let since = &mut self.cluster.throughput_commitment_ms;
                 *since = on.then(|| since.unwrap_or(now_ms));
@@ -105,24 +118,11 @@ impl Catalog {
         self.cluster.outcomes.push_back((proposed.request, outcome));
     }
 
-    /// Seats a node in the place of the one that had its peer address.
-    fn join(&mut self, joining: Member) -> Result<()> {
-        let Cluster { members, retired, .. } = &mut self.cluster;
-        let refuse = |message: String| Err(Error::new(ErrorKind::Conflict, message));
-        if retired.contains(&joining.node) {
-            return refuse("another node has taken this node's place; empty its data folder to rejoin".into());
-        }
-        let Some(member) = members.values_mut().find(|member| member.peer_address == joining.peer_address) else {
-            let address = joining.peer_address;
-            return refuse(format!("the cluster has no node at {address}; use one of the addresses in --join"));
-        };
-        if member.zone != joining.zone {
-            let Member { zone, peer_address, .. } = member;
-            return refuse(format!("the node at {peer_address} belongs in zone {zone}; start it with --zone {zone}"));
-        }
-        if member.node != joining.node {
-            retired.push(std::mem::replace(member, joining).node);
-        }
+    fn change_keyring(&mut self, change: impl FnOnce(&mut Keyring) -> Result<()>) -> Result<()> {
+        let mut keyring = Keyring::clone(&self.keyring);
+        change(&mut keyring)?;
+        keyring.revision = self.revision;
+        self.keyring = Arc::new(keyring);
         Ok(())
     }
 
@@ -131,6 +131,9 @@ impl Catalog {
         let stream_key = |name: &str| format!("stream/{name}");
         let cluster = Row::Cluster { revision: self.revision, cluster: self.cluster.clone() };
         let mut rows = vec![("cluster".to_owned(), Some(cluster))];
+        if self.keyring.revision != old.keyring.revision {
+            rows.push(("keyring".to_owned(), Some(Row::Keyring(self.keyring.clone()))));
+        }
         for (name, stream) in &self.streams {
             if !old.streams.get(name).is_some_and(|before| Arc::ptr_eq(before, stream)) {
                 rows.push((stream_key(name), Some(Row::Stream(stream.clone()))));
@@ -152,6 +155,7 @@ impl FromIterator<Row> for Catalog {
         for row in rows {
             match row {
                 Row::Cluster { revision, cluster } => (catalog.revision, catalog.cluster) = (revision, cluster),
+                Row::Keyring(keyring) => catalog.keyring = keyring,
                 Row::Stream(stream) => drop(catalog.streams.insert(stream.name.as_str().into(), stream)),
             }
         }

@@ -3,7 +3,7 @@
 use super::Closed;
 use super::streams::{Draft, conflict};
 use crate::hash::HashRange;
-use crate::placement::place;
+use crate::placement::Placement;
 use crate::reshard::{Step, next_round};
 use crate::stream::{Shard, ShardState, Status};
 use crate::{Error, ErrorKind, Result, ShardId};
@@ -28,8 +28,8 @@ impl Draft<'_> {
 
     pub(super) fn add_shard(&mut self, range: HashRange, parents: Vec<ShardId>, state: ShardState) {
         self.last_group += 1;
-        let seats = place(self.last_group, &self.cluster.members);
-        let founders = seats.iter().map(|seat| self.cluster.members[seat].node).collect();
+        let placement = Placement { slots: self.cluster.seating.place(self.last_group), moving: None };
+        let founders = self.cluster.seating.replicas_in(&placement.slots);
         let (id, opened_ms) = (self.stream.next_shard, self.context.now_ms);
         self.stream.next_shard = ShardId(id.0 + 1);
         self.stream.shards.push(Shard {
@@ -39,7 +39,7 @@ impl Draft<'_> {
             parents,
             state,
             opened_ms,
-            seats,
+            placement,
             founders,
         });
     }

@@ -47,6 +47,7 @@ impl Catalog {
                 spread_records: false,
                 shard_metrics: Default::default(),
                 encryption_key: None,
+                data_key: None,
                 policy: None,
                 tags: Tags::new(),
                 consumers: Default::default(),
@@ -157,6 +158,10 @@ impl Draft<'_> {
         stream.shard_metrics.extend(change.enable_shard_metrics);
         stream.shard_metrics.retain(|name| !change.disable_shard_metrics.contains(name));
         if let Some(key) = change.encryption_key {
+            if let Some(name) = &key {
+                check_range("the length of the key's name", name.chars().count(), 1..=limits::MAX_KEY_NAME_CHARS)?;
+                stream.data_key = stream.data_key.take().or(change.data_key);
+            }
             stream.encryption_key = key;
         }
         if let Some(policy) = change.policy {

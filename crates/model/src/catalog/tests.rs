@@ -1,8 +1,8 @@
 use super::*;
-use crate::ShardId;
 use crate::hash::HashRange;
 use crate::reshard::Step;
 use crate::stream::{ShardState, Status};
+use crate::{ErrorKind, NodeId, ShardId};
 
 struct Script {
     catalog: Catalog,
@@ -123,7 +123,7 @@ fn a_wiped_node_takes_its_predecessors_seat_for_good() {
     let mut script = Script::with_stream(1);
     assert!(script.run(Command::Join(Member { zone: "c".into(), ..member(9, "b") })).is_err());
     script.run(Command::Join(member(9, "b"))).unwrap();
-    assert!(script.catalog.nodes_in(&script.stream().shards[0].seats).contains(&9));
+    assert!(script.catalog.cluster.seating.replicas_in(&script.stream().shards[0].placement.slots).contains(&9));
     assert!(script.run(Command::Join(member(2, "b"))).is_err());
 }
 
@@ -132,4 +132,75 @@ fn rows_rebuild_the_catalogue() {
     let script = Script::with_stream(3);
     let rows: Vec<Row> = crate::encoding::decode(&crate::encoding::encode(&script.catalog.rows())).unwrap();
     assert_eq!(Catalog::from_iter(rows), script.catalog);
+}
+
+#[test]
+fn a_revoked_key_stays_revoked_and_keyless_mode_never_returns() {
+    let mut script = Script::with_stream(1);
+    let key = |text| crate::access::AccessKey::parse_admin(text).unwrap();
+    assert!(script.run(Command::CreateKey(crate::access::AccessKey { grants: vec![], ..key("weak:s") })).is_err());
+    assert!(script.catalog.keyring.is_keyless());
+    for text in ["first:s", "ignored:s"] {
+        script.run(Command::SeedKey(key(text))).unwrap();
+    }
+    script.run(Command::RevokeKey("first".into())).unwrap();
+    script.run(Command::SeedKey(key("first:s"))).unwrap();
+    assert!(script.catalog.keyring.keys.is_empty() && !script.catalog.keyring.is_keyless());
+    script.run(Command::SeedKey(key("rescue:s"))).unwrap();
+    assert!(Catalog::from_iter(script.catalog.rows()).keyring.keys.contains_key("rescue"));
+}
+
+impl Script {
+    /// Moves until nothing is left to move, and returns each node's replicas and leaders.
+    fn rebalance(&mut self) -> Vec<(usize, usize)> {
+        let seating = self.catalog.cluster.seating.clone();
+        loop {
+            let groups: Vec<_> = self.catalog.placements().collect();
+            let moves = crate::rebalance::plan(&seating, &groups, &seating.members.keys().copied().collect());
+            if moves.is_empty() {
+                let held = |seat| {
+                    groups[1..].iter().filter_map(move |(_, it)| it.slots.iter().position(|slot| slot.seat == seat))
+                };
+                return seating
+                    .members
+                    .keys()
+                    .map(|seat| (held(*seat).count(), held(*seat).filter(|at| *at == 0).count()))
+                    .collect();
+            }
+            self.run(Command::BeginMoves(moves)).unwrap();
+            let voters = self.catalog.placements().map(|(group, it)| (group, seating.replicas_in(&it.slots))).collect();
+            self.run(Command::FinishMoves(voters)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_cluster_grows_from_one_node_to_six_and_back_to_three() {
+    let node =
+        |number: u64, zone: &str| Member { node: number << 16, zone: zone.into(), peer_address: number.to_string() };
+    let lone = Member { peer_address: String::new(), ..node(1, "local") };
+    let mut script = Script { catalog: Catalog::founded(&[lone]), now_ms: 1 };
+    script.run(create("s", 120)).unwrap();
+    for (number, zone) in [(1, "a"), (2, "b"), (3, "c")] {
+        script.run(Command::Join(node(number, zone))).unwrap();
+    }
+    assert_eq!(script.rebalance(), [(120, 40); 3]);
+    assert!(script.run(Command::Join(node(9, "d"))).unwrap_err().message.contains("a, b, c"));
+    assert!(
+        script.run(Command::Drain { node: 1 << 16, draining: true }).unwrap_err().message.contains("last of zone a")
+    );
+
+    for (number, zone) in [(4, "a"), (5, "b"), (6, "c")] {
+        script.run(Command::Join(node(number, zone))).unwrap();
+    }
+    let six = script.rebalance();
+    assert!(six.iter().all(|(replicas, leaders)| replicas.abs_diff(60) <= 4 && leaders.abs_diff(20) <= 2), "{six:?}");
+
+    for number in 1..=3 {
+        script.run(Command::Drain { node: number << 16, draining: true }).unwrap();
+        assert!(script.run(Command::RemoveNode(number << 16)).unwrap_err().message.contains("still holds"));
+    }
+    script.rebalance();
+    (1..=3).for_each(|number| script.run(Command::RemoveNode(number << 16)).unwrap());
+    assert_eq!(script.rebalance(), [(120, 40); 3]);
 }

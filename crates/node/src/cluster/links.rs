@@ -1,12 +1,13 @@
 //! Keeps a link to each peer address, and pings over it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tristream_model::NodeId;
 
 use super::{Cluster, Link, Peer, View};
@@ -31,11 +32,27 @@ pub(crate) async fn greet(network: &dyn Network, address: &str, own: Option<Iden
 }
 
 impl Cluster {
-    pub(crate) fn keep_links(self: &Arc<Self>, network: &Arc<dyn Network>, addresses: &[String]) {
-        for address in addresses {
-            let linking = self.clone().keep_link(network.clone(), address.clone());
-            tokio::spawn(self.stopped.clone().run_until_cancelled_owned(linking));
-        }
+    /// Links to the `join` addresses, and to every node that the seating names.
+    pub(crate) fn keep_links(self: &Arc<Self>, network: Arc<dyn Network>, join: Vec<String>) {
+        let cluster = self.clone();
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(async move {
+            let (mut seatings, mut linking) = (cluster.watch_seating(), BTreeMap::new());
+            loop {
+                let seating = seatings.borrow_and_update().clone();
+                let seated =
+                    seating.members.values().map(|member| &member.peer_address).filter(|address| !address.is_empty());
+                let wanted: BTreeSet<&String> = seated.chain(&join).collect();
+                linking.retain(|address, _| wanted.contains(address));
+                for address in wanted {
+                    linking.entry(address.clone()).or_insert_with(|| {
+                        AbortOnDropHandle::new(tokio::spawn(
+                            cluster.clone().keep_link(network.clone(), address.clone()),
+                        ))
+                    });
+                }
+                let _ = seatings.changed().await;
+            }
+        }));
     }
 
     async fn keep_link(self: Arc<Self>, network: Arc<dyn Network>, address: String) {
@@ -64,10 +81,20 @@ impl Cluster {
         if identity.founding.is_none() {
             return Ok(());
         }
+        if Some(identity.node) == self.own_id {
+            drop(prompt);
+            let _ = self.watch_seating().changed().await;
+            return Ok(());
+        }
         let (bulk, again) = greet(network, address, own).await?;
         if again != identity || !self.admits(&identity) {
             return Err(io::Error::other("it belongs to another cluster; check --join and --data-dir on both nodes"));
         }
+        // Two addresses may lead to one node. The second waits its turn.
+        let Some(_linked) = Linked::claim(self, identity.node) else {
+            let _ = self.watch_peers().changed().await;
+            return Ok(());
+        };
         let closed = self.stopped.child_token();
         let _close_when_done = closed.clone().drop_guard();
         let link = Arc::new(Link {
@@ -78,14 +105,16 @@ impl Cluster {
         });
 
         let mut known = None;
-        while let Some(pong) = ping(&link, known).await {
+        while let Some(pong) = ping(&link, Request::Ping { known, seating_revision: self.seating().revision }).await {
             if known.replace(pong.version).is_none() {
                 tracing::info!(zone = identity.zone, peer = address, "a peer is up");
+            }
+            if let Some(seating) = &pong.seating {
+                self.learn_seating(seating);
             }
             self.note_pong(&link, &identity.zone, pong);
         }
         if known.is_some() {
-            self.forget_peer(link.node);
             tracing::warn!(zone = identity.zone, peer = address, "a peer is down");
         }
         Ok(())
@@ -94,8 +123,10 @@ impl Cluster {
     /// A gateway with no disk belongs to whichever cluster it finds while it has no link.
     fn admits(&self, identity: &Identity) -> bool {
         let mut view = self.view.write();
-        if self.own_id.is_none() && view.peers.is_empty() {
+        if self.own_id.is_none() && view.peers.is_empty() && view.cluster_id != identity.cluster_id() {
             view.cluster_id = identity.cluster_id();
+            self.keyring.send_replace(None);
+            self.seating.send_replace(Arc::default());
         }
         view.cluster_id == identity.cluster_id()
     }
@@ -128,21 +159,34 @@ impl Cluster {
         }
     }
 
-    fn forget_peer(&self, node: NodeId) {
-        let mut view = self.view.write();
-        view.peers.retain(|peer| peer.link.node != node);
-        self.announce_peers(&view);
-    }
-
-    fn announce_peers(&self, view: &View) {
+    pub(super) fn announce_peers(&self, view: &View) {
         self.news.change_standing(|standing| standing.reaches = view.peers.iter().map(|peer| peer.link.node).collect());
         self.peers_changed.send_replace(Instant::now());
         self.leaders_changed.send_replace(());
     }
 }
 
-async fn ping(link: &Link, known: Option<u64>) -> Option<Pong> {
-    let mut call = std::pin::pin!(link.prompt.call(Request::Ping { known }));
+/// The one link to a node. When it is dropped, the node is down.
+struct Linked<'a>(&'a Cluster, NodeId);
+
+impl<'a> Linked<'a> {
+    fn claim(cluster: &'a Cluster, node: NodeId) -> Option<Self> {
+        let is_first = cluster.view.write().linked.insert(node);
+        is_first.then(|| Self(cluster, node))
+    }
+}
+
+impl Drop for Linked<'_> {
+    fn drop(&mut self) {
+        let mut view = self.0.view.write();
+        view.linked.remove(&self.1);
+        view.peers.retain(|peer| peer.link.node != self.1);
+        self.0.announce_peers(&view);
+    }
+}
+
+async fn ping(link: &Link, request: Request) -> Option<Pong> {
+    let mut call = std::pin::pin!(link.prompt.call(request));
     // In steps, so that a stall of our own process uses up one step and is not blamed on the peer.
     for _ in 0..4 {
         match timeout(SILENCE / 4, &mut call).await {

@@ -1,9 +1,10 @@
 //! The cluster as one process sees it: who is up, who leads what, and the way to each node.
 
+mod keyring;
 mod links;
 mod news;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -12,7 +13,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
+use tristream_model::access::Keyring;
 use tristream_model::load::ShardLoad;
+use tristream_model::placement::{Placement, ReplicaId, Seating, node_of};
 use tristream_model::{GroupId, NodeId};
 
 pub(crate) use links::greet;
@@ -47,12 +50,16 @@ struct Peer {
 #[derive(Default)]
 struct View {
     peers: Vec<Peer>,
+    linked: BTreeSet<NodeId>,
     cluster_id: Option<u128>,
+    /// These follow from the seating, and are kept at hand.
+    zones: usize,
+    seated: Vec<NodeId>,
 }
 
 pub struct Cluster {
     clock: Clock,
-    zones: usize,
+    seating: watch::Sender<Arc<Seating>>,
     zone: Option<String>,
     /// `None` in a gateway with no disk.
     own_id: Option<NodeId>,
@@ -66,14 +73,15 @@ pub struct Cluster {
     /// A peer has called us, so it is worth calling back at once.
     pub(crate) redial: Notify,
     identity: Mutex<Option<Identity>>,
+    keyring: watch::Sender<Option<Arc<Keyring>>>,
     pub(crate) stopped: CancellationToken,
 }
 
 impl Cluster {
-    pub(crate) fn new(clock: Clock, zones: usize, zone: Option<String>, own_id: Option<NodeId>) -> Arc<Self> {
-        Arc::new(Self {
+    pub(crate) fn new(clock: Clock, seating: Seating, zone: Option<String>, own_id: Option<NodeId>) -> Arc<Self> {
+        let cluster = Arc::new(Self {
             clock,
-            zones,
+            seating: watch::Sender::default(),
             zone,
             own_id,
             own_node: OnceLock::new(),
@@ -83,14 +91,17 @@ impl Cluster {
             leaders_changed: watch::Sender::new(()),
             redial: Notify::new(),
             identity: Mutex::new(None),
+            keyring: watch::Sender::new(None),
             stopped: CancellationToken::new(),
-        })
+        });
+        cluster.learn_seating(&Arc::new(seating));
+        cluster
     }
 
     /// The view of a gateway with no disk. With `zone`, it prefers that zone's replicas for reading.
     pub fn connect(network: Arc<dyn Network>, join: &[String], zone: Option<String>, clock: Clock) -> Arc<Self> {
-        let cluster = Self::new(clock, join.len(), zone, None);
-        cluster.keep_links(&network, join);
+        let cluster = Self::new(clock, Seating::default(), zone, None);
+        cluster.keep_links(network, join.to_vec());
         cluster
     }
 
@@ -104,8 +115,29 @@ impl Cluster {
         self.view.read().cluster_id
     }
 
+    /// The newest list of nodes that this process has heard of.
+    pub(crate) fn seating(&self) -> Arc<Seating> {
+        self.seating.borrow().clone()
+    }
+
+    pub(crate) fn watch_seating(&self) -> watch::Receiver<Arc<Seating>> {
+        self.seating.subscribe()
+    }
+
+    pub(crate) fn learn_seating(&self, seating: &Arc<Seating>) {
+        let mut view = self.view.write();
+        let known = self.seating();
+        if known.members.is_empty() || known.revision < seating.revision {
+            view.zones = seating.active_seats().len();
+            view.seated = seating.members.values().map(|member| member.node).collect();
+            self.seating.send_replace(seating.clone());
+            self.news.announce();
+            self.announce_peers(&view);
+        }
+    }
+
     pub(crate) fn zones(&self) -> usize {
-        self.zones
+        self.view.read().zones
     }
 
     /// The time for new records and for timestamps that nodes compare.
@@ -116,9 +148,14 @@ impl Cluster {
     /// The latest time that a majority of the zones have passed, if that many are up.
     pub(crate) fn majority_ms(&self) -> Option<u64> {
         let view = self.view.read();
-        let peers = view.peers.iter().map(|peer| peer.clock.0 + peer.clock.1.elapsed().as_millis() as u64);
-        let mut clocks: Vec<u64> = peers.chain(self.own_id.map(|_| self.clock.now_ms())).collect();
-        majority_time(&mut clocks, self.zones)
+        let peers =
+            view.peers.iter().map(|peer| (&peer.zone, peer.clock.0 + peer.clock.1.elapsed().as_millis() as u64));
+        let mut clocks: Vec<_> = peers.chain(self.own_zone().map(|zone| (zone, self.clock.now_ms()))).collect();
+        majority_time(&mut clocks, view.zones)
+    }
+
+    fn own_zone(&self) -> Option<&String> {
+        self.own_id.and(self.zone.as_ref())
     }
 
     pub(crate) fn own_clock_ms(&self) -> u64 {
@@ -136,14 +173,30 @@ impl Cluster {
         self.claim_on(group).map(|(_, node)| node)
     }
 
-    /// A node in this process's zone that has caught up, so that reading from it crosses no zone.
-    pub fn nearby_node(&self) -> Option<NodeId> {
-        if self.own_id.is_some() {
-            return self.own_id.filter(|_| self.news.is_caught_up() && self.has_majority());
-        }
+    /// The node in this process's zone that holds the replica, if it has caught up. Reading from it crosses no zone.
+    pub fn nearby_node(&self, placement: &Placement) -> Option<NodeId> {
+        let seating = self.seating();
+        // While a replica moves, the old one is the one that is whole.
+        let slots = placement.moving.flatten().into_iter().chain(placement.slots.iter().copied());
+        let node = slots
+            .filter_map(|slot| seating.members.get(&slot.seat))
+            .find(|member| Some(&member.zone) == self.zone.as_ref())?
+            .node;
+        let caught_up = match self.own_id == Some(node) {
+            true => self.news.is_caught_up() && self.has_majority(),
+            false => self.up(&self.view.read()).any(|peer| peer.link.node == node && peer.standing.caught_up),
+        };
+        caught_up.then_some(node)
+    }
+
+    /// Whether the disk of one of the replicas' nodes is nearly full.
+    pub(crate) fn is_disk_full(&self, replicas: impl FnOnce() -> Vec<ReplicaId>) -> bool {
         let view = self.view.read();
-        let nearby = |peer: &&Peer| Some(&peer.zone) == self.zone.as_ref() && peer.standing.caught_up;
-        self.up(&view).find(nearby).map(|peer| peer.link.node)
+        let full: Vec<NodeId> =
+            self.up(&view).filter(|peer| peer.standing.disk_full).map(|peer| peer.link.node).collect();
+        drop(view);
+        self.news.is_disk_full()
+            || !full.is_empty() && replicas().into_iter().any(|replica| full.contains(&node_of(replica)))
     }
 
     /// The nodes that are up, with this one if it is a node.
@@ -153,7 +206,9 @@ impl Cluster {
 
     /// Whether enough zones are within reach to acknowledge a write.
     pub fn has_majority(&self) -> bool {
-        self.up(&self.view.read()).count() + usize::from(self.own_id.is_some()) > self.zones / 2
+        let view = self.view.read();
+        let mut zones = self.up(&view).map(|peer| &peer.zone).chain(self.own_zone());
+        zones.next().is_some_and(|first| view.zones == 1 || zones.any(|zone| zone != first))
     }
 
     pub(crate) fn standings(&self) -> Vec<(NodeId, Standing)> {
@@ -165,9 +220,9 @@ impl Cluster {
         self.up(&self.view.read()).find(|peer| peer.link.node == node).map(|peer| peer.link.clone())
     }
 
-    /// A peer counts as up only if calls work in both directions.
+    /// A peer counts as up only if calls work in both directions. Nobody calls a process that has no seat.
     fn up<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a Peer> {
-        let own_id = self.own_id;
+        let own_id = self.own_id.filter(|id| view.seated.contains(id));
         view.peers.iter().filter(move |peer| own_id.is_none_or(|id| peer.standing.reaches.contains(&id)))
     }
 

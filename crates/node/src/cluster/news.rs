@@ -48,6 +48,15 @@ impl News {
         self.state.read().standing.caught_up
     }
 
+    pub fn is_disk_full(&self) -> bool {
+        self.state.read().standing.disk_full
+    }
+
+    /// Has waiting pings answered now.
+    pub(super) fn announce(&self) {
+        self.publish(&mut self.state.write(), None);
+    }
+
     /// Returns whether this is news.
     pub(super) fn claim(&self, group: GroupId, term: Option<u64>) -> bool {
         let mut state = self.state.write();
@@ -93,6 +102,13 @@ impl News {
             }
             None => state.led.iter().map(|(group, term)| (*group, Some(*term))).collect(),
         };
-        Pong { time_ms: now_ms(), version, complete: missed.is_none(), claims, standing: state.standing.clone() }
+        Pong {
+            time_ms: now_ms(),
+            version,
+            complete: missed.is_none(),
+            claims,
+            standing: state.standing.clone(),
+            seating: None,
+        }
     }
 }

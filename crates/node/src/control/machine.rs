@@ -1,7 +1,6 @@
 //! Applies the control group's log to the catalogue.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -17,36 +16,60 @@ use tristream_raft_log::GroupLog;
 use tristream_raft_log::raft::{LogId, Machine, RaftEntry, SnapshotMeta, StoredMembership, entry_id};
 
 use super::store::{Progress, Store};
+use crate::cluster::Cluster;
+use crate::node::Core;
+
+/// The store, with the catalogue that it holds.
+type StoreHolding = (Store, Arc<Catalog>);
 
 pub(crate) struct ControlMachine {
     /// Changes together with `progress`, under its lock.
     catalog: watch::Sender<Arc<Catalog>>,
     progress: Mutex<Progress>,
-    /// With the catalogue that it holds. `None` once a write to it has failed.
-    store: Arc<Mutex<Option<(Store, Arc<Catalog>)>>>,
+    cluster: Arc<Cluster>,
+    /// `None` in a simulation, and once a write to it has failed.
+    store: Arc<Mutex<Option<StoreHolding>>>,
 }
 
 impl ControlMachine {
-    /// `catalog` holds the founded state, and is kept up to date from here on.
-    pub async fn open(dir: PathBuf, log: GroupLog, catalog: watch::Sender<Arc<Catalog>>) -> io::Result<Self> {
+    /// The node's catalogue holds the founded state, and is kept up to date from here on.
+    pub async fn open(node: &Core, log: GroupLog) -> io::Result<Self> {
+        let (dir, catalog, cluster) =
+            (node.options.data_dir.join("catalog"), node.catalog.clone(), node.cluster.clone());
         // openraft would purge the log up to an applied entry that it lacks.
         let is_in_log = move |applied: &LogId| log.id_at(applied.index) == Some(entry_id(applied));
-        let (store, stored) = spawn_blocking(move || Store::open(&dir, is_in_log)).await??;
+        let (store, stored) = match node.options.is_simulated() {
+            true => (None, None),
+            false => spawn_blocking(move || Store::open(&dir, is_in_log))
+                .await?
+                .map(|(store, stored)| (Some(store), stored))?,
+        };
         let (progress, stored) = stored.map(|(progress, stored)| (progress, Arc::new(stored))).unwrap_or_default();
         if progress.applied.is_some() {
+            cluster.learn_seating(&stored.cluster.seating);
             catalog.send_replace(stored.clone());
         }
-        Ok(Self { catalog, progress: Mutex::new(progress), store: Arc::new(Mutex::new(Some((store, stored)))) })
+        Ok(Self {
+            catalog,
+            cluster,
+            progress: Mutex::new(progress),
+            store: Arc::new(Mutex::new(store.map(|store| (store, stored)))),
+        })
     }
 
     async fn publish(&self, catalog: Catalog, progress: Progress) -> io::Result<()> {
         let catalog = Arc::new(catalog);
+        self.cluster.learn_seating(&catalog.cluster.seating);
+        self.cluster.learn_keyring(catalog.keyring.clone(), false);
         {
             let mut current = self.progress.lock();
             current.clone_from(&progress);
             self.catalog.send_replace(catalog.clone());
         }
         let store = self.store.clone();
+        if store.try_lock().is_some_and(|slot| slot.is_none()) {
+            return Ok(());
+        }
         let storing = spawn_blocking(move || {
             let mut slot = store.lock();
             let Some((mut store, stored)) = slot.take() else { return };

@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod machine;
+mod rebalancer;
 mod reconciler;
 mod requests;
 mod store;
@@ -21,6 +22,7 @@ pub(crate) async fn lead_when_elected(node: Arc<Core>) {
         tokio::select! {
             () = control.role.term_ended(term) => {}
             () = reconciler::run(&node) => {}
+            () = rebalancer::run(&node) => {}
             () = autoscaler::run(&node) => {}
         }
     }

@@ -4,35 +4,39 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tristream_model::catalog::Command;
 use tristream_model::placement::Member;
 use tristream_model::{CONTROL_GROUP, GroupId};
 
-use super::hosting::hosted_shards;
+use super::hosting::hosted;
 use crate::cluster::Backoff;
+use crate::folder::Folder;
 use crate::messages::{Query, Refusal, Reply, Request};
 use crate::node::{Core, NodeError};
 
 const CHECKS_AT_ONCE: usize = 64;
 const ASK_FOR: Duration = Duration::from_secs(10);
 
-pub(super) async fn run(node: &Core, member: Member, may_create_groups: watch::Sender<bool>) -> Result<(), NodeError> {
+pub(super) async fn with_catalog(node: &Core, member: Member) -> Result<(), NodeError> {
     take_seat(node, member).await?;
     catch_up(node, vec![CONTROL_GROUP]).await;
-    may_create_groups.send_replace(true);
-    catch_up(node, hosted_groups(node)).await;
-    node.cluster.change_standing(|standing| standing.caught_up = true);
-    tracing::info!(zone = node.identity.read().zone, "ready");
+    Folder::new(&node.options).discard_set_aside(&node.options).await?;
+    let catalog = node.catalog();
+    let mut encrypted = catalog.streams.values().filter(|stream| stream.data_key.is_some());
+    if let Some(error) = encrypted.find_map(|stream| node.data_key(stream).err()) {
+        tracing::error!("{error}");
+    }
     Ok(())
 }
 
-fn hosted_groups(node: &Core) -> Vec<GroupId> {
-    hosted_shards(&node.catalog(), node).into_iter().map(|(_, shard)| shard.group).collect()
+pub(super) async fn with_shards(node: &Core) {
+    catch_up(node, hosted(&node.catalog(), node).into_keys().collect()).await;
+    node.cluster.change_standing(|standing| standing.caught_up = true);
+    tracing::info!(zone = node.identity.read().zone, "this node has caught up");
 }
 
-/// A node that lost its folder has a new id, and must be given its predecessor's seat.
+/// A node needs the catalogue's consent if it is new, has lost its folder, or has a new address.
 async fn take_seat(node: &Core, member: Member) -> Result<(), NodeError> {
     loop {
         let deadline = Instant::now() + ASK_FOR;
@@ -42,17 +46,17 @@ async fn take_seat(node: &Core, member: Member) -> Result<(), NodeError> {
             tracing::warn!("waiting for a majority of the zones");
             continue;
         };
-        if overview.cluster.members.values().any(|seated| *seated == member) {
+        if overview.cluster.seating.members.values().any(|seated| *seated == member) {
             return Ok(());
         }
-        tracing::info!(
-            zone = member.zone,
-            "joining the cluster as a new node, to copy everything from the other zones"
-        );
+        tracing::info!(zone = member.zone, address = member.peer_address, "joining the cluster");
         let request = fastrand::u128(..);
         let join = || Request::Command { request, command: Box::new(Command::Join(member.clone())) };
         if let Err(Refusal::Failed(error)) = node.cluster.insist(CONTROL_GROUP, deadline, join).await {
-            return Err(NodeError::Misconfigured(error.message));
+            if !error.kind.is_transient() {
+                return Err(NodeError::Misconfigured(error.message));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 }
@@ -68,15 +72,18 @@ async fn catch_up(node: &Core, mut behind: Vec<GroupId>) {
         }
         let check = |group: GroupId| async move {
             let Some(replica) = node.replica(group) else { return Some(group) };
-            let caught_up = replica.voters().contains(&node.id) && replica.catch_up().await.is_ok();
+            let is_wanted = node.placement(&node.catalog(), &replica).contains(&replica.role.id);
+            let caught_up =
+                (!is_wanted || replica.voters().contains(&replica.role.id)) && replica.catch_up().await.is_ok();
             (!caught_up).then_some(group)
         };
         let checks = futures::stream::iter(behind).map(check).buffer_unordered(CHECKS_AT_ONCE);
         behind = checks.filter_map(std::future::ready).collect().await;
         if !behind.is_empty() {
             backoff.wait(&node.cluster, Instant::now() + ASK_FOR).await;
-            let hosted: std::collections::HashSet<_> = hosted_groups(node).into_iter().collect();
-            behind.retain(|group| *group == CONTROL_GROUP || hosted.contains(group));
+            let catalog = node.catalog();
+            let hosted = hosted(&catalog, node);
+            behind.retain(|group| *group == CONTROL_GROUP || hosted.contains_key(group));
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tristream_model::{GroupId, encoding};
 
+use crate::folder;
 use crate::node::{Core, NodeError};
 use crate::shard::Applied;
 
@@ -19,13 +20,9 @@ const LOG_BYTES: u64 = 64 << 20;
 const COST_RATIO: u64 = 32;
 
 pub(super) async fn load(node: &Core) -> HashMap<GroupId, Applied> {
-    let loading = async {
-        let Some(bytes) = node.log.load_file(FILE).await? else { return Ok(Vec::new()) };
-        Ok::<Vec<(GroupId, Applied)>, NodeError>(encoding::decode(&bytes).map_err(std::io::Error::from)?)
-    };
-    let loaded =
-        loading.await.inspect_err(|error| tracing::warn!(%error, "cannot read the checkpoints; replaying the log"));
-    loaded.unwrap_or_default().into_iter().collect()
+    let loaded = folder::load::<Vec<(GroupId, Applied)>>(&node.log, FILE).await;
+    let loaded = loaded.inspect_err(|error| tracing::warn!(%error, "cannot read the checkpoints; replaying the log"));
+    loaded.into_iter().flatten().flatten().collect()
 }
 
 /// Returns the file's size.
@@ -35,11 +32,11 @@ pub(crate) async fn save(node: &Core) -> Result<u64, NodeError> {
         return Ok(0);
     }
     let shards = node.all_shards();
-    let encoding = tokio::task::spawn_blocking(move || {
+    let encoding = node.options.blocking(move || {
         let states: Vec<_> = shards.iter().map(|shard| (shard.replica.group, shard.machine.state().clone())).collect();
         encoding::encode(&states)
     });
-    let bytes = encoding.await.map_err(std::io::Error::from)?;
+    let bytes = encoding.await?;
     let size = bytes.len() as u64;
     // An entry can be applied before this node has synced it, and the file must not be ahead of the log.
     node.log.flush().await?;

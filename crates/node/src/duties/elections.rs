@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
+use tristream_model::placement::node_of;
 use tristream_model::{GroupId, NodeId};
 
 use crate::node::Core;
@@ -69,9 +70,11 @@ pub(super) async fn run(node: Arc<Core>) {
             let fresh = Vacancy { since: now, campaigns: 0, last_campaign: now };
             let vacancy = vacancies.entry(replica.group).or_insert(earlier.remove(&replica.group).unwrap_or(fresh));
             let voters = replica.voters();
-            let rivals =
-                node.placement(&catalog, replica.group).into_iter().filter(|id| staying(id) && voters.contains(id));
-            let rank = rivals.take_while(|id| *id != node.id).count() as u32;
+            let rivals = node
+                .placement(&catalog, &replica)
+                .into_iter()
+                .filter(|id| staying(&node_of(*id)) && voters.contains(id));
+            let rank = rivals.take_while(|id| *id != replica.role.id).count() as u32;
             let situation = Situation { rank, voted_for_live_node: voted_for_one_of(&replica, &up) };
             if vacancy.due(situation) <= now {
                 (vacancy.campaigns, vacancy.last_campaign) = (vacancy.campaigns + 1, now);

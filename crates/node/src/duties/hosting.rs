@@ -1,115 +1,120 @@
-//! Starts and removes this node's shard replicas as the catalogue says.
+//! Starts and removes this node's shard replicas as the catalogue says. It runs only once the
+//! catalogue has caught up: an old one could revive a replica whose votes are gone, or delete a live one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::{Semaphore, watch};
+use futures::{FutureExt, StreamExt};
+use tokio::sync::Semaphore;
 use tristream_model::catalog::Catalog;
+use tristream_model::placement::ReplicaId;
 use tristream_model::stream::Shard;
 use tristream_model::{CONTROL_GROUP, GroupId};
 use tristream_raft_log::raft::entry_id;
 
 use super::checkpoints;
 use crate::node::{Core, NodeError};
-use crate::replica::{Replica, settle_doubt};
+use crate::replica::{Replica, Role, settle_doubt};
 use crate::shard::{Applied, ShardMachine, ShardReplica};
 
 const STARTS_AT_ONCE: usize = 64;
 
-pub(super) struct Hosting {
-    node: Arc<Core>,
-    checkpoints: HashMap<GroupId, Applied>,
-    /// The groups in the log, or being put there.
-    stored: BTreeSet<GroupId>,
-    starting: BTreeSet<GroupId>,
-    /// Until the catalogue has caught up it may be replaying the creation of groups that were since
-    /// removed, votes and all. Those must not come back to life.
-    may_create: watch::Receiver<bool>,
+/// A replica that this node should have.
+pub(super) struct Hosted<'a> {
+    stream: &'a Arc<str>,
+    shard: &'a Shard,
+    id: ReplicaId,
 }
 
-impl Hosting {
-    /// Also returns the switch that lets it create groups.
-    pub async fn new(node: &Arc<Core>) -> (Self, watch::Sender<bool>) {
-        let (switch, may_create) = watch::channel(false);
-        let stored = node.log.groups().into_iter().filter(|group| *group != CONTROL_GROUP).collect();
-        let checkpoints = checkpoints::load(node).await;
-        (Self { node: node.clone(), checkpoints, stored, starting: BTreeSet::new(), may_create }, switch)
-    }
-
-    pub async fn run(mut self) -> Result<(), NodeError> {
-        let node = self.node.clone();
-        let (mut catalogs, turns) = (node.watch_catalog(), Semaphore::new(STARTS_AT_ONCE));
-        let mut starts = FuturesUnordered::new();
-        loop {
-            let catalog = catalogs.borrow_and_update().clone();
-            let may_create = *self.may_create.borrow_and_update();
-            for (stream, shard) in hosted_shards(&catalog, &node) {
-                let group = shard.group;
-                if node.shard(group).is_none()
-                    && (may_create || self.stored.contains(&group))
-                    && self.starting.insert(group)
-                {
-                    self.stored.insert(group);
-                    starts.push(start(&node, &turns, stream.clone(), shard.clone(), self.checkpoints.remove(&group)));
-                }
-            }
-            self.remove_unlisted(&catalog);
-            loop {
-                tokio::select! {
-                    Some(started) = starts.next() => {
-                        self.starting.remove(&started?);
-                        // A group that was dropped from the catalogue while it started can go now.
-                        if starts.is_empty() { break }
-                    }
-                    _ = catalogs.changed() => break,
-                    _ = self.may_create.changed(), if !may_create => break,
-                }
-            }
-        }
-    }
-
-    /// Only a catalogue that has seen a group's creation can show that it was deleted.
-    fn remove_unlisted(&mut self, catalog: &Catalog) {
-        let listed: BTreeSet<GroupId> =
-            catalog.streams.values().flat_map(|stream| &stream.shards).map(|shard| shard.group).collect();
-        let is_gone = |group: &GroupId| !listed.contains(group) && !self.starting.contains(group);
-        for group in self.stored.extract_if(..=catalog.cluster.last_group, is_gone) {
-            self.checkpoints.remove(&group);
-            let (node, shard) = (self.node.clone(), self.node.shards.write().remove(&group));
-            self.node.spawn(async move {
-                if let Some(shard) = shard {
-                    shard.replica.stop().await;
-                }
-                Ok(node.log.remove_group(group).await?)
-            });
-        }
-    }
-}
-
-/// The shards that have a replica on this node, with their streams' names.
-pub(super) fn hosted_shards<'a>(catalog: &'a Catalog, node: &Core) -> Vec<(&'a Arc<str>, &'a Shard)> {
-    let seat = catalog.cluster.members.iter().find(|(_, member)| member.node == node.id).map(|(seat, _)| seat);
+pub(super) fn hosted<'a>(catalog: &'a Catalog, node: &Core) -> BTreeMap<GroupId, Hosted<'a>> {
+    let seat = catalog.cluster.seating.seat_of(node.id);
     let shards = catalog.streams.iter().flat_map(|(name, stream)| stream.shards.iter().map(move |shard| (name, shard)));
-    shards.filter(|(_, shard)| seat.is_some_and(|seat| shard.seats.contains(seat))).collect()
+    let here = |(stream, shard): (_, &'a Shard)| {
+        Some((shard.group, Hosted { stream, shard, id: shard.placement.slot_in(seat?)?.replica_on(node.id) }))
+    };
+    shards.filter_map(here).collect()
+}
+
+pub(super) async fn run(node: Arc<Core>) -> Result<(), NodeError> {
+    let mut checkpoints: HashMap<GroupId, Applied> = checkpoints::load(&node).await;
+    let mut stored: BTreeSet<GroupId> = node.log.groups().into_iter().filter(|group| *group != CONTROL_GROUP).collect();
+    let (mut catalogs, turns) = (node.watch_catalog(), Semaphore::new(STARTS_AT_ONCE));
+    let (mut changes, mut changing) = (FuturesUnordered::new(), BTreeSet::new());
+    loop {
+        let catalog = catalogs.borrow_and_update().clone();
+        if catalog.cluster.seating.seat_of(node.id).is_none() {
+            // It was removed or replaced, and is about to stop. Its data is the operator's to delete.
+            return Ok(());
+        }
+        let hosted = hosted(&catalog, &node);
+        let is_unwanted = |group: &GroupId| match (hosted.get(group), node.shard(*group)) {
+            (Some(wanted), Some(running)) => wanted.id != running.replica.role.id,
+            (wanted, _) => wanted.is_none(),
+        };
+        let unwanted: Vec<_> = stored
+            .extract_if(..=catalog.cluster.last_group, |group| !changing.contains(group) && is_unwanted(group))
+            .collect();
+        for group in unwanted {
+            checkpoints.remove(&group);
+            changing.insert(group);
+            changes.push(remove(&node, group).boxed());
+        }
+        for (group, Hosted { stream, shard, id }) in hosted {
+            let holders =
+                shard.placement.slots.iter().copied().chain(shard.placement.moving.flatten()).map(|slot| slot.seat);
+            if let Some(running) = node.shard(group) {
+                running.replica.role.set_placement(&shard.placement.slots, holders);
+            } else if changing.insert(group) {
+                stored.insert(group);
+                let role = Role::new(node.around.clone(), group, id);
+                role.set_placement(&shard.placement.slots, holders);
+                changes.push(
+                    start(&node, &turns, role, stream.clone(), shard.clone(), checkpoints.remove(&group)).boxed(),
+                );
+            }
+        }
+        node.replicas_changed.notify_one();
+        // A replica that waits for a zone to come back must not keep the others from being looked at again.
+        let mut look_again = std::pin::pin!(tokio::time::sleep(std::time::Duration::from_secs(1)));
+        loop {
+            tokio::select! {
+                Some(changed) = changes.next() => {
+                    changing.remove(&changed?);
+                    if changes.is_empty() { break }
+                }
+                _ = catalogs.changed() => break,
+                () = &mut look_again, if !changes.is_empty() => break,
+            }
+        }
+    }
 }
 
 async fn start(
     node: &Core,
     turns: &Semaphore,
+    role: Role,
     stream: Arc<str>,
     shard: Shard,
     checkpoint: Option<Applied>,
 ) -> Result<GroupId, NodeError> {
     let (group, log) = (shard.group, node.log.group(shard.group));
-    Box::pin(settle_doubt(&node.around, group, &log)).await?;
+    Box::pin(settle_doubt(&role, &log)).await?;
     let _turn = turns.acquire().await;
     // openraft would purge the log up to an applied entry that it lacks.
     let is_in_log = |applied: &Applied| applied.last.is_some_and(|last| log.id_at(last.index) == Some(entry_id(&last)));
     let machine = Arc::new(ShardMachine::new(shard.id, checkpoint.filter(is_in_log).unwrap_or_default()));
-    let replica = Box::pin(Replica::start(&node.around, group, log, &shard.founders, machine.clone())).await?;
-    node.shards.write().insert(group, Arc::new(ShardReplica::new(replica, machine, stream, shard.seats)));
+    let replica = Box::pin(Replica::start(role, log, &shard.founders, machine.clone())).await?;
+    node.shards.write().insert(group, Arc::new(ShardReplica::new(replica, machine, stream)));
     node.cluster.note_new_replica();
+    Ok(group)
+}
+
+async fn remove(node: &Core, group: GroupId) -> Result<GroupId, NodeError> {
+    let running = node.shards.write().remove(&group);
+    if let Some(shard) = running {
+        shard.replica.stop().await;
+    }
+    node.log.remove_group(group).await?;
     Ok(group)
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use openraft::{ChangeMembers, EmptyNode};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
-use tristream_model::{GroupId, NodeId};
+use tristream_model::placement::{ReplicaId, node_of};
+use tristream_model::{CONTROL_GROUP, GroupId, NodeId};
 
 use crate::messages::Standing;
 use crate::node::Core;
@@ -26,20 +27,20 @@ const LEVEL_WITHIN_ENTRIES: u64 = 16;
 
 #[derive(Debug, PartialEq)]
 enum Change {
-    AddLearner(NodeId),
-    SetVoters(BTreeSet<NodeId>),
-    RemoveLearners(BTreeSet<NodeId>),
-    HandOver(NodeId),
+    AddLearner(ReplicaId),
+    SetVoters(BTreeSet<ReplicaId>),
+    RemoveLearners(BTreeSet<ReplicaId>),
+    HandOver(ReplicaId),
 }
 
 /// A group as its leader sees it.
 #[derive(Debug, Default)]
 struct Roster {
-    voters: BTreeSet<NodeId>,
-    learners: BTreeSet<NodeId>,
+    voters: BTreeSet<ReplicaId>,
+    learners: BTreeSet<ReplicaId>,
     is_joint: bool,
     /// The members whose logs are level with the leader's.
-    level: BTreeSet<NodeId>,
+    level: BTreeSet<ReplicaId>,
 }
 
 impl Roster {
@@ -64,11 +65,14 @@ impl Roster {
         })
     }
 
-    /// A new node copies the log as a learner, and votes only once it is level.
-    fn membership_change(&self, placement: &[NodeId]) -> Option<Change> {
-        let wanted: BTreeSet<NodeId> = placement.iter().copied().collect();
-        let strays = &self.learners - &wanted;
-        if let Some(missing) = wanted.iter().find(|node| !self.voters.contains(node) && !self.learners.contains(node)) {
+    /// A new replica copies the log as a learner, and votes only once it is level. `followers` are
+    /// the replicas that should learn for good.
+    fn membership_change(&self, placement: &[ReplicaId], followers: &[ReplicaId]) -> Option<Change> {
+        let wanted: BTreeSet<ReplicaId> = placement.iter().copied().collect();
+        let is_missing = |id: &&ReplicaId| !self.voters.contains(id) && !self.learners.contains(id);
+        let strays: BTreeSet<_> =
+            self.learners.iter().copied().filter(|id| !wanted.contains(id) && !followers.contains(id)).collect();
+        if let Some(missing) = placement.iter().chain(followers).find(is_missing) {
             Some(Change::AddLearner(*missing))
         } else if (self.is_joint || self.voters != wanted) && (&wanted - &self.voters).is_subset(&self.level) {
             Some(Change::SetVoters(wanted))
@@ -77,19 +81,19 @@ impl Roster {
         }
     }
 
-    /// The fittest node leads: one that is staying, then one that reaches the most others (which
-    /// keeps every gateway in touch through a partial partition), then the preferred one.
-    fn successor(&self, own: NodeId, placement: &[NodeId], standings: &[(NodeId, Standing)]) -> Option<Change> {
+    /// The fittest replica leads: one whose node is staying, then one that reaches the most others
+    /// (which keeps every gateway in touch through a partial partition), then the preferred one.
+    fn successor(&self, own: ReplicaId, placement: &[ReplicaId], standings: &[(NodeId, Standing)]) -> Option<Change> {
         let standing_of = |node: NodeId| standings.iter().find(|(up, _)| *up == node).map(|(_, standing)| standing);
-        let fitness = |node: &NodeId| {
-            let standing = standing_of(*node)?;
-            let able =
-                self.voters.contains(node) && self.level.contains(node) && standing.caught_up && !standing.leaving;
-            let mutual = |other: &&NodeId| standing_of(**other).is_none_or(|theirs| theirs.reaches.contains(node));
-            (able || *node == own).then(|| (standing.leaving, Reverse(standing.reaches.iter().filter(mutual).count())))
+        let fitness = |id: &ReplicaId| {
+            let standing = standing_of(node_of(*id))?;
+            let able = self.voters.contains(id) && self.level.contains(id) && standing.caught_up && !standing.leaving;
+            let mutual =
+                |other: &&NodeId| standing_of(**other).is_none_or(|theirs| theirs.reaches.contains(&node_of(*id)));
+            (able || *id == own).then(|| (standing.leaving, Reverse(standing.reaches.iter().filter(mutual).count())))
         };
         let (_, best) =
-            placement.iter().filter_map(|node| Some((fitness(node)?, *node))).min_by_key(|(fitness, _)| *fitness)?;
+            placement.iter().filter_map(|id| Some((fitness(id)?, *id))).min_by_key(|(fitness, _)| *fitness)?;
         (best != own).then_some(Change::HandOver(best))
     }
 }
@@ -103,26 +107,39 @@ pub(super) async fn run(node: Arc<Core>) {
         }
         let (catalog, standings, own) = (node.catalog(), node.cluster.standings(), node.cluster.news.standing());
         let may_move = own.leaving || peers.borrow_and_update().elapsed() >= STEADY_FOR;
+        let everyone: Vec<NodeId> = catalog.cluster.seating.members.values().map(|member| member.node).collect();
+        let mut is_waiting = false;
         for group in node.cluster.news.led_groups() {
             let Some(replica) = node.replica(group).filter(|_| !changing.contains(&group)) else { continue };
-            let (roster, placement) = (Roster::of(&replica), node.placement(&catalog, group));
-            // A catalogue that is still catching up may name nodes that were replaced long ago.
-            let change = (own.caught_up && !own.leaving && placement.contains(&node.id))
-                .then(|| roster.membership_change(&placement));
+            let (roster, placement, id) = (Roster::of(&replica), node.placement(&catalog, &replica), replica.role.id);
+            let followers = if group == CONTROL_GROUP { &everyone[..] } else { &[] };
+            // A leader never votes itself out: it hands over, and its successor does that.
+            let is_placed = placement.contains(&id);
+            let change = roster.membership_change(&placement, followers).filter(|_| !own.leaving);
+            let change = change.filter(|change| is_placed || !matches!(change, Change::SetVoters(_)));
             let change =
-                change.flatten().or_else(|| roster.successor(node.id, &placement, &standings).filter(|_| may_move));
+                change.or_else(|| roster.successor(id, &placement, &standings).filter(|_| may_move || !is_placed));
+            is_waiting |= placement.iter().any(|id| roster.learners.contains(id));
             if let Some(change) = change.filter(|_| changes.len() < CHANGES_AT_ONCE) {
                 changing.insert(group);
-                changes.spawn(make(replica, change));
+                changes.spawn(make(node.clone(), catalog.revision, replica, change));
             }
         }
-        let pause = if changes.is_empty() && !own.leaving { LOOK_EVERY } else { LOOK_WHILE_BUSY };
-        let _ = timeout(pause, peers.changed()).await;
+        let pause = match (changes.is_empty() && !own.leaving, is_waiting) {
+            (false, _) => LOOK_WHILE_BUSY,
+            (true, true) => LOOK_EVERY / 5,
+            (true, false) => LOOK_EVERY,
+        };
+        tokio::time::sleep(LOOK_WHILE_BUSY / 4).await;
+        tokio::select! {
+            _ = timeout(pause, peers.changed()) => {}
+            () = node.replicas_changed.notified() => {}
+        }
     }
 }
 
 /// A change that fails is simply decided on again.
-async fn make(replica: Arc<Replica>, change: Change) -> GroupId {
+async fn make(node: Arc<Core>, revision: u64, replica: Arc<Replica>, change: Change) -> GroupId {
     tracing::debug!(group = replica.group, ?change, "changing a group");
     let members = match change {
         Change::HandOver(successor) => {
@@ -133,7 +150,10 @@ async fn make(replica: Arc<Replica>, change: Change) -> GroupId {
         Change::SetVoters(voters) => ChangeMembers::ReplaceAllVoters(voters),
         Change::RemoveLearners(nodes) => ChangeMembers::RemoveNodes(nodes),
     };
-    if replica.confirm_leadership().await.is_ok() {
+    // An old catalogue may name replicas that have moved on since.
+    let Some(control) = node.control() else { return replica.group };
+    let is_current = control.catch_up().await.is_ok() && node.catalog().revision == revision;
+    if is_current && replica.confirm_leadership().await.is_ok() {
         let _ = timeout(MEMBERSHIP_DEADLINE, replica.raft.change_membership(members, false)).await;
     }
     replica.group
@@ -155,31 +175,35 @@ mod tests {
     use super::*;
 
     fn standing(reaches: &[NodeId]) -> Standing {
-        Standing { reaches: reaches.to_vec(), caught_up: true, leaving: false }
+        Standing { reaches: reaches.to_vec(), caught_up: true, ..Standing::default() }
     }
 
     #[test]
     fn a_new_node_votes_only_once_it_is_level() {
         let mut roster = Roster { voters: [1, 2, 3].into(), level: [1, 2].into(), ..Roster::default() };
-        assert_eq!(roster.membership_change(&[3, 1, 2]), None);
-        assert_eq!(roster.membership_change(&[1, 2, 9]), Some(Change::AddLearner(9)));
+        assert_eq!(roster.membership_change(&[3, 1, 2], &[]), None);
+        assert_eq!(roster.membership_change(&[1, 2, 9], &[]), Some(Change::AddLearner(9)));
         roster.learners.insert(9);
-        assert_eq!(roster.membership_change(&[1, 2, 9]), None);
+        assert_eq!(roster.membership_change(&[1, 2, 9], &[]), None);
         roster.level.insert(9);
-        assert_eq!(roster.membership_change(&[1, 2, 9]), Some(Change::SetVoters([1, 2, 9].into())));
-        assert_eq!(roster.membership_change(&[1, 2, 3]), Some(Change::RemoveLearners([9].into())));
+        assert_eq!(roster.membership_change(&[1, 2, 9], &[]), Some(Change::SetVoters([1, 2, 9].into())));
+        assert_eq!(roster.membership_change(&[1, 2, 3], &[]), Some(Change::RemoveLearners([9].into())));
     }
+
+    const A: NodeId = 1 << 16;
+    const B: NodeId = 2 << 16;
+    const C: NodeId = 3 << 16;
 
     #[test]
     fn leadership_goes_home_unless_that_node_is_behind_or_half_cut_off() {
-        let mut roster = Roster { voters: [1, 2, 3].into(), level: [1, 2, 3].into(), ..Roster::default() };
-        let whole = [(1, standing(&[2, 3])), (2, standing(&[1, 3])), (3, standing(&[1, 2]))];
-        assert_eq!(roster.successor(2, &[1, 2, 3], &whole), Some(Change::HandOver(1)));
-        assert_eq!(roster.successor(1, &[1, 2, 3], &whole), None);
-        let cut = [(1, standing(&[3])), (2, standing(&[3])), (3, standing(&[1, 2]))];
-        assert_eq!(roster.successor(1, &[1, 2, 3], &[cut[0].clone(), cut[2].clone()]), Some(Change::HandOver(3)));
-        assert_eq!(roster.successor(3, &[1, 2, 3], &cut), None);
-        roster.level.remove(&1);
-        assert_eq!(roster.successor(2, &[1, 2, 3], &whole), None);
+        let mut roster = Roster { voters: [A, B, C].into(), level: [A, B, C].into(), ..Roster::default() };
+        let whole = [(A, standing(&[B, C])), (B, standing(&[A, C])), (C, standing(&[A, B]))];
+        assert_eq!(roster.successor(B, &[A, B, C], &whole), Some(Change::HandOver(A)));
+        assert_eq!(roster.successor(A, &[A, B, C], &whole), None);
+        let cut = [(A, standing(&[C])), (B, standing(&[C])), (C, standing(&[A, B]))];
+        assert_eq!(roster.successor(A, &[A, B, C], &[cut[0].clone(), cut[2].clone()]), Some(Change::HandOver(C)));
+        assert_eq!(roster.successor(C, &[A, B, C], &cut), None);
+        roster.level.remove(&A);
+        assert_eq!(roster.successor(B, &[A, B, C], &whole), None);
     }
 }

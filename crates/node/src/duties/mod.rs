@@ -3,11 +3,13 @@
 mod catching_up;
 pub(crate) mod checkpoints;
 mod elections;
-pub(crate) mod founding;
+mod founding;
+mod health;
 mod hosting;
 pub(crate) mod leading;
 mod listening;
-mod upkeep;
+mod retention;
+mod scrubbing;
 
 use std::sync::Arc;
 
@@ -17,38 +19,39 @@ use tristream_model::catalog::Catalog;
 
 use crate::control::{self, ControlMachine};
 use crate::node::{Core, NodeError, Peering};
-use crate::replica::{Replica, settle_doubt};
+use crate::replica::{Replica, Role, settle_doubt};
 
 /// Takes the node from an open folder to full service.
 pub(crate) async fn run(node: Arc<Core>, peering: Option<Peering>) -> Result<(), NodeError> {
-    let peers = peering.map(|Peering { join, network, incoming, .. }| {
+    let contacts = peering.map(|Peering { join, advertise, network, incoming, .. }| {
         node.spawn(listening::run(node.clone(), incoming).map(Ok));
-        (network, join)
+        founding::Contacts { network, join, advertise }
     });
-    let (founding, member) = founding::found_or_join(&node, peers.as_ref()).await?;
-    node.catalog.send_replace(Arc::new(Catalog::founded(&founding.founders)));
+    let (founding, member) = founding::found_or_join(&node, contacts.as_ref()).await?;
+    let founded = Catalog::founded(&founding.founders);
+    node.cluster.learn_seating(&founded.cluster.seating);
+    node.catalog.send_replace(Arc::new(founded));
     node.cluster.attach(&node, node.identity.read().clone());
-    if let Some((network, mut others)) = peers {
-        others.retain(|address| *address != member.peer_address);
-        node.cluster.keep_links(&network, &others);
+    if let Some(founding::Contacts { network, join, .. }) = contacts {
+        node.cluster.keep_links(network, join);
+        node.spawn(health::watch_seating(node.clone()));
     }
 
-    let log = node.log.group(CONTROL_GROUP);
-    settle_doubt(&node.around, CONTROL_GROUP, &log).await?;
-    let machine =
-        ControlMachine::open(node.options.data_dir.join("catalog"), log.clone(), node.catalog.clone()).await?;
+    let (log, role) = (node.log.group(CONTROL_GROUP), Role::new(node.around.clone(), CONTROL_GROUP, node.id));
+    settle_doubt(&role, &log).await?;
+    let machine = ControlMachine::open(&node, log.clone()).await?;
     let founders: Vec<_> = founding.founders.iter().map(|founder| founder.node).collect();
-    let replica = Replica::start(&node.around, CONTROL_GROUP, log, &founders, Arc::new(machine)).await?;
-    let _ = node.control.set(Arc::new(replica));
-
-    let (hosting, progress) = hosting::Hosting::new(&node).await;
-    node.spawn(hosting.run());
+    let _ = node.control.set(Arc::new(Replica::start(role, log, &founders, Arc::new(machine)).await?));
     node.spawn(elections::run(node.clone()).map(Ok));
     node.spawn(leading::run(node.clone()).map(Ok));
     node.spawn(control::lead_when_elected(node.clone()).map(Ok));
-    node.spawn(upkeep::watch_health(node.clone()));
-    catching_up::run(&node, member, progress).await?;
+    node.spawn(health::watch_disk(node.clone()).map(Ok));
+    node.spawn(health::watch_replicas(node.clone()));
+
+    catching_up::with_catalog(&node, member).await?;
+    node.spawn(hosting::run(node.clone()));
+    node.spawn(retention::run(node.clone()).map(Ok));
+    catching_up::with_shards(&node).await;
     node.spawn(checkpoints::run(node.clone()).map(Ok));
-    upkeep::enforce_retention(&node).await;
-    Ok(())
+    scrubbing::run(node).await
 }

@@ -1,12 +1,14 @@
 //! One replica of one Raft group: what the control group and the shards have in common.
 
 mod network;
+mod pacing;
 mod repair;
 mod role;
 mod voting;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -16,7 +18,8 @@ use openraft::{Config, RaftLogReader, RaftMetrics, ReadPolicy, SnapshotPolicy};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
-use tristream_model::{CONTROL_GROUP, GroupId, NodeId};
+use tristream_model::placement::ReplicaId;
+use tristream_model::{CONTROL_GROUP, GroupId};
 use tristream_raft_log::raft::{self, LogStore, Machine, Proposal, Raft, Snapshot, StateMachine, TypeConfig};
 use tristream_raft_log::{Entry, GroupLog, ReadError};
 
@@ -34,12 +37,34 @@ const CATCH_UP_WAIT: Duration = Duration::from_millis(500);
 /// A subscriber asks again well within this time.
 const SUBSCRIBER_MEMORY: Duration = Duration::from_secs(15);
 
+const COLD_READS_AT_ONCE: usize = 8;
+/// Elections, seals and changes of members go on when the disk takes nothing larger.
+const SMALL_APPEND_BYTES: usize = 4096;
+
 /// What all replicas of a node share.
 pub(crate) struct Surroundings {
-    pub id: NodeId,
     pub cluster: Arc<Cluster>,
     /// Reads from disk for followers that are catching up.
-    pub cold_reads: Arc<Semaphore>,
+    cold_reads: Arc<Semaphore>,
+    pub pacer: pacing::Pacer,
+    /// The disk is too full to take records even from a leader.
+    pub out_of_space: AtomicBool,
+    pub repaired_entries: AtomicU64,
+    /// Groups with a damaged entry that the other zones have already cut off.
+    pub beyond_repair: Mutex<BTreeSet<GroupId>>,
+}
+
+impl Surroundings {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self {
+            cluster,
+            cold_reads: Arc::new(Semaphore::new(COLD_READS_AT_ONCE)),
+            pacer: pacing::Pacer::new(),
+            out_of_space: AtomicBool::new(false),
+            repaired_entries: AtomicU64::new(0),
+            beyond_repair: Mutex::default(),
+        }
+    }
 }
 
 pub(crate) struct Replica {
@@ -53,18 +78,17 @@ pub(crate) struct Replica {
 impl Replica {
     /// Every replica starts from the same first entry, which names the `founders` as voters.
     pub async fn start(
-        around: &Arc<Surroundings>,
-        group: GroupId,
+        role: Role,
         log: GroupLog,
-        founders: &[NodeId],
+        founders: &[ReplicaId],
         machine: Arc<dyn Machine>,
     ) -> Result<Self, NodeError> {
         raft::bootstrap(&log, founders.iter().copied().collect()).await?;
-        let role = Arc::new(Role::new(around.clone(), group));
+        let (group, role) = (role.group, Arc::new(role));
         let mut store = LogStore::new(log.clone(), role.clone());
         role.restore(store.read_vote().await.map_err(|error| NodeError::raft(group, error))?);
         let network = network::Dialer(role.clone());
-        let raft = Raft::new(around.id, config(group), network, store, StateMachine::new(log.clone(), machine))
+        let raft = Raft::new(role.id, config(group), network, store, StateMachine::new(log.clone(), machine))
             .await
             .map_err(|error| NodeError::raft(group, error))?;
         Ok(Self { group, raft, log, role, last_subscriber: Mutex::new(None) })
@@ -79,8 +103,17 @@ impl Replica {
         look(&self.raft.metrics().borrow_watched())
     }
 
-    pub fn voters(&self) -> BTreeSet<NodeId> {
+    pub fn voters(&self) -> BTreeSet<ReplicaId> {
         self.raft.voter_ids().collect()
+    }
+
+    /// On the leader, unless a change of members is under way.
+    pub async fn committed_voters(&self) -> Result<BTreeSet<ReplicaId>, Refusal> {
+        self.confirm_leadership().await?;
+        self.metrics(|metrics| match &metrics.membership_config.get_joint_config()[..] {
+            [voters] if metrics.membership_config == metrics.committed_membership_config => Ok(voters.clone()),
+            _ => Err(Refusal::Busy),
+        })
     }
 
     /// Asks the leader to pass on commits at once, and not only with the next entry.
@@ -114,7 +147,7 @@ impl Replica {
     /// Appends the proposals, if this node still leads in `term`, and returns the first one's
     /// index once all are applied.
     pub async fn propose(&self, term: u64, proposals: &[Proposal]) -> Result<u64, Refusal> {
-        let leader = openraft::impls::leader_id_adv::LeaderId { term, node_id: self.role.around.id };
+        let leader = openraft::impls::leader_id_adv::LeaderId { term, node_id: self.role.id };
         let mut confirmed = false;
         loop {
             let writing = async {
@@ -155,6 +188,10 @@ impl Replica {
     pub async fn handle(&self, request: RaftRequest) -> Answer {
         match request {
             RaftRequest::Append { vote, previous, committed, entries } => {
+                let is_large = || entries.iter().map(|entry| entry.body.len()).sum::<usize>() > SMALL_APPEND_BYTES;
+                if self.role.around.out_of_space.load(Ordering::Relaxed) && self.group != CONTROL_GROUP && is_large() {
+                    return Err(Refusal::Busy);
+                }
                 let entry = |WireEntry { id, time_ms, kind, body }| {
                     raft::from_stored(Entry { id, time_ms, kind, body: body.into_body() })
                 };

@@ -17,11 +17,12 @@ use openraft::raft::{
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
-use tristream_model::NodeId;
+use tristream_model::placement::{ReplicaId, node_of};
 use tristream_raft_log::Entry;
 use tristream_raft_log::raft::{self, Snapshot, TypeConfig, Vote};
 
 use super::Role;
+use super::pacing::BACKLOG_AGE_MS;
 use crate::cluster::Link;
 use crate::messages::{Answer, Payload, RaftRequest, Refusal, Reply, Request, WireEntry};
 
@@ -41,11 +42,11 @@ pub(super) struct Dialer(pub Arc<Role>);
 impl RaftNetworkFactory<TypeConfig> for Dialer {
     type Network = Route;
 
-    async fn new_client(&mut self, target: NodeId, _: &EmptyNode) -> Route {
+    async fn new_client(&mut self, target: ReplicaId, _: &EmptyNode) -> Route {
         Route { role: self.0.clone(), target, heartbeats: false }
     }
 
-    async fn new_heartbeat_client(&mut self, target: NodeId, _: &EmptyNode) -> Route {
+    async fn new_heartbeat_client(&mut self, target: ReplicaId, _: &EmptyNode) -> Route {
         Route { role: self.0.clone(), target, heartbeats: true }
     }
 }
@@ -53,13 +54,14 @@ impl RaftNetworkFactory<TypeConfig> for Dialer {
 /// From one replica to another of its group.
 pub(super) struct Route {
     role: Arc<Role>,
-    target: NodeId,
+    target: ReplicaId,
     heartbeats: bool,
 }
 
 impl Route {
     async fn call(&self, request: RaftRequest) -> Answer {
-        let call = self.role.around.cluster.call(self.target, Request::Raft(self.role.group, request));
+        let call =
+            self.role.around.cluster.call(node_of(self.target), Request::Raft(self.role.group, self.target, request));
         timeout(APPEND_DEADLINE, call).await.unwrap_or(Err(Refusal::Lost))
     }
 
@@ -75,7 +77,7 @@ impl Route {
         let deadline = Instant::now() + if self.heartbeats { Duration::ZERO } else { PEER_WAIT };
         let mut peers = cluster.watch_peers();
         loop {
-            if let Some(link) = cluster.link(self.target) {
+            if let Some(link) = cluster.link(node_of(self.target)) {
                 return Ok(link);
             }
             if self.heartbeats || timeout_at(deadline, peers.changed()).await.is_err() {
@@ -88,7 +90,8 @@ impl Route {
 /// One run of appends over one link.
 struct Replication {
     link: Arc<Link>,
-    group: u64,
+    role: Arc<Role>,
+    target: ReplicaId,
     heartbeats: bool,
     has_subscribers: AtomicBool,
 }
@@ -109,13 +112,20 @@ impl Replication {
     }
 
     async fn reserve(&self, request: Append) -> (RaftRequest, Option<OwnedSemaphorePermit>) {
-        let mut bytes = 0;
+        let (mut bytes, mut newest_ms) = (0, 0);
         let entries = request.entries.into_iter().map(raft::to_stored).map(|Entry { id, time_ms, kind, body }| {
-            bytes += body.len();
+            (bytes, newest_ms) = (bytes + body.len(), newest_ms.max(time_ms));
             WireEntry { id, time_ms, kind, body: Payload::new(body) }
         });
         let (vote, previous, committed) = (request.vote, request.prev_log_id, request.leader_commit);
         let request = RaftRequest::Append { vote, previous, committed, entries: entries.collect() };
+        let around = &self.role.around;
+        if bytes > 0 && newest_ms + BACKLOG_AGE_MS < around.cluster.now_ms() {
+            let pause = around.pacer.charge(bytes);
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+        }
         let window = self.link.replication_window.clone();
         (request, window.acquire_many_owned(bytes.min(16 << 20) as u32).await.ok())
     }
@@ -127,7 +137,7 @@ impl Replication {
         permit: Option<OwnedSemaphorePermit>,
     ) -> impl Future<Output = Called<AppendResult<TypeConfig>>> {
         let connection = if self.heartbeats { &self.link.prompt } else { &self.link.bulk };
-        let answer = connection.call(Request::Raft(self.group, request));
+        let answer = connection.call(Request::Raft(self.role.group, self.target, request));
         async move {
             let answer = timeout(APPEND_DEADLINE, answer).await.unwrap_or_else(|_| {
                 self.link.bulk.close();
@@ -162,8 +172,9 @@ impl RaftNetworkV2<TypeConfig> for Route {
         S: Stream<Item = Append> + Send + Unpin + 'static,
     {
         async move {
-            let (link, group, heartbeats) = (self.link().await?, self.role.group, self.heartbeats);
-            let run = Arc::new(Replication { link, group, heartbeats, has_subscribers: AtomicBool::new(false) });
+            let (link, role, target, heartbeats) =
+                (self.link().await?, self.role.clone(), self.target, self.heartbeats);
+            let run = Arc::new(Replication { link, role, target, heartbeats, has_subscribers: AtomicBool::new(false) });
             let sent =
                 futures::stream::unfold((run, requests.fuse(), true), |(run, mut requests, is_first)| async move {
                     let request = run.next(&mut requests, is_first).await?;

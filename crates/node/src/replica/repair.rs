@@ -1,14 +1,13 @@
 //! Mends damaged log entries from the other replicas.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tristream_model::{CONTROL_GROUP, GroupId};
 use tristream_raft_log::{Body, EntryId, GroupLog, LogError, ReadError};
 
-use super::Surroundings;
+use super::Role;
 use crate::messages::{EntryCopy, Payload, Refusal, Reply, Request};
-use crate::shard::expired_entry;
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
@@ -60,39 +59,48 @@ fn weigh(id: EntryId, answers: Vec<EntryCopy>, peers: usize) -> Finding {
 }
 
 /// Asks the peers about `id` until their answers settle the matter.
-async fn find(around: &Surroundings, group: GroupId, id: EntryId) -> Finding {
-    let cluster = &around.cluster;
+async fn find(role: &Role, id: EntryId) -> Finding {
     loop {
-        let mut answers = Vec::new();
-        for peer in cluster.nodes_up().into_iter().filter(|node| *node != around.id) {
-            if let Ok(Reply::Entry(copy)) = cluster.call(peer, Request::FetchEntry(group, id)).await {
+        let (mut answers, peers) = (Vec::new(), role.other_holders());
+        for peer in &peers {
+            if let Ok(Reply::Entry(copy)) = role.around.cluster.call(*peer, Request::FetchEntry(role.group, id)).await {
                 answers.push(copy);
             }
         }
-        match weigh(id, answers, cluster.zones() - 1) {
+        match weigh(id, answers, peers.len()) {
             Finding::Open => tokio::time::sleep(ASK_AGAIN_AFTER).await,
             finding => return finding,
         }
     }
 }
 
-pub(super) async fn fetch(around: &Surroundings, group: GroupId, id: EntryId) -> io::Result<Body> {
-    tracing::warn!(group, index = id.index, "a log entry is damaged; asking the other zones for it");
-    match find(around, group, id).await {
-        Finding::Copy(body) => Ok(body),
-        Finding::Purged if group != CONTROL_GROUP => Ok(expired_entry()),
-        _ => Err(io::Error::other(format!("entry {} of group {group} is damaged, and no other zone has it", id.index))),
+pub(super) async fn fetch(role: &Role, id: EntryId) -> io::Result<Body> {
+    let lost = |why| Err(io::Error::other(format!("entry {} of group {} is damaged, and {why}", id.index, role.group)));
+    match find(role, id).await {
+        Finding::Copy(body) => {
+            role.around.repaired_entries.fetch_add(1, Ordering::Relaxed);
+            Ok(body)
+        }
+        Finding::Purged => {
+            role.around.beyond_repair.lock().insert(role.group);
+            lost("has expired in the other zones")
+        }
+        _ => lost("no other zone has it"),
     }
 }
 
 /// The last write before a crash may be torn, or acknowledged and damaged since. Only the peers can
 /// tell which, so the replica neither starts nor votes until they have.
-pub(crate) async fn settle_doubt(around: &Surroundings, group: GroupId, log: &GroupLog) -> Result<(), LogError> {
+pub(crate) async fn settle_doubt(role: &Role, log: &GroupLog) -> Result<(), LogError> {
     let Some(first) = log.doubtful_from() else { return Ok(()) };
     for index in first..log.last_id().map_or(0, |last| last.index + 1) {
         let Err(ReadError::Damaged(id)) = log.read(index..index + 1, 0).await else { continue };
-        tracing::warn!(group, index, "the last write is incomplete; asking the other zones whether it counted");
-        match find(around, group, id).await {
+        tracing::warn!(
+            group = role.group,
+            index,
+            "the last write is incomplete; asking the other zones whether it counted"
+        );
+        match find(role, id).await {
             Finding::Copy(body) => log.repair(id, body).await?,
             Finding::Purged => {}
             Finding::Nowhere | Finding::Open => {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::Instant;
+use tristream_model::placement::{ReplicaId, Seat, Seating, Slot, node_of};
 use tristream_model::{CONTROL_GROUP, GroupId, NodeId};
 use tristream_raft_log::raft::{Host, Vote};
 use tristream_raft_log::{Body, Entry, EntryId, EntryKind};
@@ -26,19 +28,43 @@ pub(crate) struct Allegiance {
 impl Allegiance {
     /// The term and node voted for, which order as votes do.
     pub fn follows(&self) -> (u64, NodeId) {
-        self.vote.map_or((0, 0), |vote| (vote.leader_id.term, vote.leader_id.node_id))
+        self.vote.map_or((0, 0), |vote| (vote.leader_id.term, node_of(vote.leader_id.node_id)))
     }
 }
 
 pub(crate) struct Role {
     pub around: Arc<Surroundings>,
     pub group: GroupId,
+    pub id: ReplicaId,
     allegiance: watch::Sender<Allegiance>,
+    /// Where the catalogue wants the group, and every seat that may hold it. Empty for the control
+    /// group, which is on every node.
+    placement: Mutex<(Vec<Slot>, Vec<Seat>)>,
 }
 
 impl Role {
-    pub(super) fn new(around: Arc<Surroundings>, group: GroupId) -> Self {
-        Self { around, group, allegiance: watch::Sender::new(Allegiance { vote: None, since: None, leads_in: None }) }
+    pub fn new(around: Arc<Surroundings>, group: GroupId, id: ReplicaId) -> Self {
+        let allegiance = watch::Sender::new(Allegiance { vote: None, since: None, leads_in: None });
+        Self { around, group, id, allegiance, placement: Mutex::default() }
+    }
+
+    pub fn node(&self) -> NodeId {
+        node_of(self.id)
+    }
+
+    pub fn set_placement(&self, slots: &[Slot], holders: impl Iterator<Item = Seat>) {
+        *self.placement.lock() = (slots.to_vec(), holders.collect());
+    }
+
+    pub fn placed_replicas(&self, seating: &Seating) -> Vec<ReplicaId> {
+        seating.replicas_in(&self.placement.lock().0)
+    }
+
+    /// The other nodes that may have the group's entries.
+    pub(super) fn other_holders(&self) -> Vec<NodeId> {
+        let (seating, holders) = (self.around.cluster.seating(), self.placement.lock().1.clone());
+        let holding = seating.members.iter().filter(|(seat, _)| holders.is_empty() || holders.contains(seat));
+        holding.map(|(_, member)| member.node).filter(|node| *node != self.node()).collect()
     }
 
     /// A vote from before a restart makes no leader, even if it names this node.
@@ -73,13 +99,13 @@ impl Role {
 
 impl Host for Role {
     fn vote_saved(&self, vote: &Vote) {
-        let leads_in = (vote.committed && vote.leader_id.node_id == self.around.id).then_some(vote.leader_id.term);
+        let leads_in = (vote.committed && vote.leader_id.node_id == self.id).then_some(vote.leader_id.term);
         self.allegiance.send_replace(Allegiance { vote: Some(*vote), since: Some(Instant::now()), leads_in });
         self.around.cluster.claim(self.group, leads_in);
     }
 
     fn fetch(&self, id: EntryId) -> BoxFuture<'_, io::Result<Body>> {
-        repair::fetch(&self.around, self.group, id).boxed()
+        repair::fetch(self, id).boxed()
     }
 
     fn for_apply(&self, entry: Entry) -> Entry {

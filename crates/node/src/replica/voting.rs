@@ -6,6 +6,7 @@ use std::time::Duration;
 use openraft::raft::{TransferLeaderRequest, VoteRequest};
 use tokio::time::timeout;
 use tristream_model::NodeId;
+use tristream_model::placement::{ReplicaId, node_of};
 use tristream_raft_log::raft::TypeConfig;
 
 use super::{LEASE, Replica, stopped};
@@ -27,7 +28,7 @@ impl Replica {
     }
 
     /// Hands leadership to `successor`, and returns when this node's term has ended.
-    pub async fn hand_over(&self, successor: NodeId) {
+    pub async fn hand_over(&self, successor: ReplicaId) {
         let Some(term) = self.role.leads_in() else { return };
         let _ = self.raft.trigger().transfer_leader(successor).await;
         if timeout(LEASE, self.role.term_ended(term)).await.is_err() {
@@ -39,7 +40,7 @@ impl Replica {
     }
 
     pub(super) async fn answer_pre_vote(&self, request: VoteRequest<TypeConfig>, follows: (u64, NodeId)) -> Answer {
-        let candidate = request.vote.leader_id.node_id;
+        let candidate = node_of(request.vote.leader_id.node_id);
         let claim = self.role.around.cluster.claim_on(self.group);
         if self.is_led() && claim.is_some_and(|claim| claim >= follows && claim.1 != candidate) {
             return Err(Refusal::Busy);
@@ -64,7 +65,7 @@ impl Replica {
 
     fn follows_a_live_node(&self) -> bool {
         let (around, (_, followed)) = (&self.role.around, self.role.allegiance().follows());
-        followed == around.id || around.cluster.link(followed).is_some()
+        followed == self.role.node() || around.cluster.link(followed).is_some()
     }
 
     /// A transfer from the old leader to itself only ends this replica's lease on it. That is safe
@@ -74,7 +75,7 @@ impl Replica {
         let Some(vote) = allegiance.vote.filter(|vote| vote.committed) else { return };
         let leader = vote.leader_id.node_id;
         let just_elected = allegiance.since.is_some_and(|since| since.elapsed() < CLAIM_DELAY);
-        if leader != self.role.around.id && !(just_elected && self.follows_a_live_node()) {
+        if leader != self.role.id && !(just_elected && self.follows_a_live_node()) {
             let _ = self.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await;
         }
     }

@@ -48,7 +48,7 @@ impl Applied {
         let contents = &mut self.contents;
         contents.last_time_ms = contents.last_time_ms.max(proposal.time_ms);
         match Header::decode(&proposal.body)?.0 {
-            Header::Records(parts) => {
+            Header::Records { parts, .. } => {
                 let mut offset = 0;
                 for part in parts {
                     let receipt = Receipt { shard, index, offset, members: part.members };

@@ -7,18 +7,21 @@ mod reading;
 mod retention;
 mod sequencer;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tristream_model::ShardId;
 use tristream_model::load::LoadMeter;
-use tristream_model::placement::Seat;
+use tristream_model::stream::Stream;
 use tristream_model::throttle::ReadAccount;
+use tristream_model::{Error, ShardId};
 
-pub(crate) use entry::{expired_entry, header_only};
+pub(crate) use entry::header_only;
 pub(crate) use machine::{Applied, ShardMachine};
 pub(crate) use sequencer::Job;
 
+use entry::Cipher;
+
+use crate::node::Core;
 use crate::replica::Replica;
 
 pub(crate) struct ShardReplica {
@@ -26,23 +29,32 @@ pub(crate) struct ShardReplica {
     pub machine: Arc<ShardMachine>,
     pub stream: Arc<str>,
     pub id: ShardId,
-    pub seats: Vec<Seat>,
     pub load: Mutex<LoadMeter>,
     read_account: Mutex<ReadAccount>,
     queue: Mutex<sequencer::Queue>,
+    cipher: OnceLock<Box<Cipher>>,
 }
 
 impl ShardReplica {
-    pub fn new(replica: Replica, machine: Arc<ShardMachine>, stream: Arc<str>, seats: Vec<Seat>) -> Self {
+    pub fn new(replica: Replica, machine: Arc<ShardMachine>, stream: Arc<str>) -> Self {
         Self {
             replica: Arc::new(replica),
             id: machine.shard,
             machine,
             stream,
-            seats,
             load: Mutex::default(),
             read_account: Mutex::default(),
             queue: Mutex::default(),
+            cipher: OnceLock::new(),
         }
+    }
+
+    /// A stream's data key never changes, so it is unwrapped once.
+    fn cipher(&self, node: &Core, stream: &Stream) -> Result<&Cipher, Error> {
+        if let Some(cipher) = self.cipher.get() {
+            return Ok(cipher);
+        }
+        let key = node.data_key(stream)?;
+        Ok(self.cipher.get_or_init(|| Box::new(Cipher { key, shard: self.id })))
     }
 }

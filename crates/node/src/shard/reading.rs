@@ -8,10 +8,10 @@ use bytes::Bytes;
 use tristream_model::batch::Records;
 use tristream_model::stream::Stream;
 use tristream_model::{Error, ErrorKind, Position};
-use tristream_raft_log::{Entry, EntryKind, ReadError};
+use tristream_raft_log::{Entry, ReadError};
 
 use super::ShardReplica;
-use super::entry::Header;
+use super::entry::{Cipher, StoredRecords};
 use crate::messages::{Page, Payload, Read, ReadFrom, Refusal, Run};
 use crate::node::Core;
 
@@ -47,8 +47,9 @@ impl ShardReplica {
             }
         }
         let horizon_ms = stream.horizon_ms(node.cluster.majority_ms().ok_or(Refusal::NotLeader)?);
+        let cipher = stream.data_key.as_ref().map(|_| self.cipher(node, stream)).transpose()?;
         let _turn = node.page_turns.acquire().await;
-        let Filling { mut page, bytes, .. } = self.fill(read, horizon_ms).await.map_err(|error| {
+        let Filling { mut page, bytes, .. } = self.fill(read, horizon_ms, cipher).await.map_err(|error| {
             tracing::error!(stream = %self.stream, shard = %self.id, %error, "cannot read a shard");
             Refusal::Busy
         })?;
@@ -85,7 +86,7 @@ impl ShardReplica {
         Position::before_entry(self.machine.state().next_index())
     }
 
-    async fn fill(&self, read: Read, horizon_ms: u64) -> io::Result<Filling> {
+    async fn fill(&self, read: Read, horizon_ms: u64, cipher: Option<&Cipher>) -> io::Result<Filling> {
         let (tip, records_end, sealed) = {
             let state = self.machine.state();
             let end = state.contents.seal_index.unwrap_or(state.next_index());
@@ -123,11 +124,11 @@ impl ShardReplica {
                 Err(error) => return Err(io::Error::other(error)),
             };
             for entry in &entries {
-                let batches = batches(entry)?;
-                if entry.time_ms >= earliest_ms || batches.is_empty() {
-                    filling.take(entry, batches);
+                let stored = StoredRecords::of(entry)?;
+                let count = stored.count();
+                if entry.time_ms >= earliest_ms || count == 0 {
+                    filling.take(entry, stored.pieces(cipher)?, stored.encrypted);
                 } else {
-                    let count: usize = batches.iter().map(|(count, _)| count).sum();
                     let unread = count > filling.page.next.offset() as usize && entry.time_ms >= read.not_before_ms;
                     filling.page.skipped_expired |= reports_expiry && unread;
                     filling.page.next = Position::before_entry(entry.id.index + 1);
@@ -152,23 +153,6 @@ impl ShardReplica {
     }
 }
 
-/// An entry's records, as counts and bytes, in as few pieces as can be had without copying.
-pub(super) fn batches(entry: &Entry) -> io::Result<Vec<(usize, Bytes)>> {
-    if entry.kind != EntryKind::Normal {
-        return Ok(Vec::new());
-    }
-    let (Header::Records(parts), mut at) = Header::decode(&entry.body)? else { return Ok(Vec::new()) };
-    let mut sizes: Vec<_> = parts.iter().map(|part| (part.members.len(), part.bytes as usize)).collect();
-    if entry.body.chunks().len() == 1 {
-        sizes = sizes.into_iter().reduce(|sum, part| (sum.0 + part.0, sum.1 + part.1)).into_iter().collect();
-    }
-    let slice = |(count, len)| {
-        at += len;
-        Ok((count, entry.body.slice(at - len..at).ok_or(io::ErrorKind::InvalidData)?))
-    };
-    sizes.into_iter().map(slice).collect()
-}
-
 impl Filling {
     fn bytes_worth_reading(&self) -> usize {
         let per_record = self.bytes.checked_div(self.records as usize).unwrap_or(ASSUMED_RECORD_BYTES) + 64;
@@ -177,7 +161,7 @@ impl Filling {
     }
 
     /// Adds the entry's records from the page's position on, as far as they fit.
-    fn take(&mut self, entry: &Entry, batches: Vec<(usize, Bytes)>) {
+    fn take(&mut self, entry: &Entry, batches: Vec<(usize, Bytes)>, encrypted: bool) {
         let (index, skip) = (entry.id.index, self.page.next.offset() as usize);
         let mut offset = 0;
         for (count, bytes) in batches {
@@ -199,7 +183,14 @@ impl Filling {
                 let first = (offset + skipped) as u32;
                 if taken > 0 {
                     let records = Payload::new(bytes.slice(start..end));
-                    self.page.runs.push(Run { index, offset: first, count: taken, time_ms: entry.time_ms, records });
+                    self.page.runs.push(Run {
+                        index,
+                        offset: first,
+                        count: taken,
+                        time_ms: entry.time_ms,
+                        encrypted,
+                        records,
+                    });
                 }
                 if self.full {
                     self.page.next = Position::before_record(index, first + taken);

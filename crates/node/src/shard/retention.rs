@@ -3,10 +3,13 @@
 use std::io;
 
 use tristream_model::Position;
+use tristream_raft_log::ReadError;
 use tristream_raft_log::raft::log_id;
 
 use super::ShardReplica;
-use super::reading::batches;
+use super::entry::StoredRecords;
+
+const MORE_THAN_AN_ENTRY_HOLDS: usize = 1_000_000;
 
 impl ShardReplica {
     /// Cuts the log after the last record that arrived before `horizon_ms`.
@@ -18,11 +21,14 @@ impl ShardReplica {
         let first_retained = log.seek_time(horizon_ms).await.map_err(io::Error::other)?;
         // Cutting only at a record lets a reader learn exactly whether it missed any.
         for index in (log.first_index()..first_retained.min(records_end.index + 1)).rev() {
-            let entries = self.replica.read(index..index + 1, 0).await.map_err(io::Error::other)?;
-            let Some(entry) = entries.first() else { break };
-            let count: usize = batches(entry)?.iter().map(|(count, _)| count).sum();
+            let Some(id) = log.id_at(index) else { break };
+            let count = match log.read(index..index + 1, 0).await {
+                // An expired entry is not worth repairing, and the other zones may have cut it off already.
+                Err(ReadError::Damaged(_)) => MORE_THAN_AN_ENTRY_HOLDS,
+                read => read?.first().map(StoredRecords::of).transpose()?.map_or(0, |stored| stored.count()),
+            };
             if count > 0 {
-                self.machine.set_cut(log_id(entry.id), Position::before_record(index, count as u32));
+                self.machine.set_cut(log_id(id), Position::before_record(index, count as u32));
                 return self.replica.raft.trigger().snapshot().await.map_err(io::Error::other);
             }
         }

@@ -14,7 +14,7 @@ use tristream_raft_log::raft::Proposal;
 
 use super::ShardReplica;
 use super::admission::{Admission, Conditions, RoundMembers};
-use super::entry::{Header, Part};
+use super::entry::{Header, encode_records};
 use crate::messages::{Answer, Inheritance, Put, PutOutcome, Refusal, Rejection, Reply};
 use crate::node::Core;
 
@@ -23,6 +23,7 @@ const ROUND_BYTES: usize = 8 << 20;
 /// After this long without a majority, callers are released and new ones turned away.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every job is a put, and a box would cost each an allocation")]
 pub(crate) enum Job {
     /// The permit is the batch's share of the node's memory.
     Put {
@@ -130,9 +131,10 @@ impl Sequencer {
         let time_ms = node.cluster.now_ms().max(shard.machine.state().contents.last_time_ms);
         let mut round = self.gather(shard, node);
         if !round.decided.is_empty() {
-            let proposals = round.proposals(time_ms);
+            let proposals = round.proposals(shard, node, time_ms);
             let confirming = round.needs_confirming;
             let committing = async {
+                let proposals = proposals?;
                 match (proposals.is_empty(), confirming) {
                     (false, _) => shard.replica.propose(term, &proposals).await,
                     (true, true) => Box::pin(shard.replica.confirm_leadership()).await,
@@ -163,7 +165,8 @@ impl Sequencer {
             std::iter::from_fn(|| queue.waiting.pop_front_if(&mut joins)).collect()
         };
 
-        let (now, disk_full) = (node.uptime(), node.is_disk_full());
+        let (now, disk_full) =
+            (node.uptime(), node.cluster.is_disk_full(|| shard.replica.role.placed_replicas(&node.cluster.seating())));
         let (state, mut load) = (shard.machine.state(), shard.load.lock());
         let mut round = Round::default();
         for (job, caller) in jobs {
@@ -244,17 +247,12 @@ impl Round {
         receipt
     }
 
-    fn proposals(&mut self, time_ms: u64) -> Vec<Proposal> {
-        let encode = |batches: Vec<(Stamp, Batch)>| {
-            let part = |(stamp, batch): &(Stamp, Batch)| Part {
-                stamp: *stamp,
-                members: batch.members,
-                bytes: batch.bytes.len() as u32,
-            };
-            let header = Header::Records(batches.iter().map(part).collect());
-            Proposal { time_ms, body: header.encode(batches.into_iter().map(|(_, batch)| batch.bytes)) }
-        };
-        self.entries.drain(..).map(encode).collect()
+    fn proposals(&mut self, shard: &ShardReplica, node: &Core, time_ms: u64) -> Result<Vec<Proposal>, Refusal> {
+        // As of now, so that no batch that waited through the start of encryption is stored in the clear.
+        let catalog = node.catalog();
+        let stream = catalog.streams.get(&shard.stream).ok_or(Refusal::Stale)?;
+        let cipher = stream.encryption_key.as_ref().map(|_| shard.cipher(node, stream)).transpose()?;
+        self.entries.drain(..).map(|batches| Ok(Proposal { time_ms, body: encode_records(batches, cipher)? })).collect()
     }
 
     /// `committed` holds the log index of the round's first entry.

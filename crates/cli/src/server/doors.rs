@@ -1,0 +1,60 @@
+//! Hands each request on the client port to its front door.
+
+use http::{Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use tonic::body::Body;
+use tristream_gateway::Entrance;
+use tristream_gateway::grpc::GrpcDoor;
+use tristream_model::ErrorKind;
+
+use super::metrics;
+
+pub struct Doors {
+    entrance: Entrance,
+    pub grpc: GrpcDoor,
+    pub is_ready: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl Doors {
+    pub async fn new(entrance: Entrance, is_ready: impl Fn() -> bool + Send + Sync + 'static) -> anyhow::Result<Self> {
+        Ok(Self { grpc: GrpcDoor::new(entrance.clone()).await?, entrance, is_ready: Box::new(is_ready) })
+    }
+
+    /// `lacks_tls` is for a plain connection to a TLS port, where only the health checks are served.
+    pub async fn route(&self, request: Request<Incoming>, lacks_tls: bool) -> Response<Body> {
+        match request.uri().path() {
+            "/healthz" => text(StatusCode::OK, "ok\n"),
+            "/readyz" if (self.is_ready)() => text(StatusCode::OK, "ready\n"),
+            "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+            _ if lacks_tls && GrpcDoor::takes(&request) => GrpcDoor::refuse(NEEDS_TLS),
+            _ if lacks_tls => text(StatusCode::BAD_REQUEST, format!("{NEEDS_TLS}\n")),
+            _ if GrpcDoor::takes(&request) => self.grpc.handle(request.map(Body::new)).await,
+            "/metrics" => self.metrics(request).await,
+            _ => text(StatusCode::NOT_FOUND, "This is Tristream's client port. Try `tristream cluster status`.\n"),
+        }
+    }
+
+    async fn metrics(&self, request: Request<Incoming>) -> Response<Body> {
+        let (head, _) = request.into_parts();
+        let error = match async { self.entrance.admit_by_header("Metrics", &head).await?.cluster_status().await }.await
+        {
+            Ok(status) => return text(StatusCode::OK, metrics::render(&status)),
+            Err(error) => error,
+        };
+        let status = match error.kind {
+            ErrorKind::Unauthenticated => StatusCode::UNAUTHORIZED,
+            ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        text(status, format!("{error}\n"))
+    }
+}
+
+const NEEDS_TLS: &str = "this port speaks TLS; use an https:// endpoint";
+
+fn text(status: StatusCode, text: impl Into<String>) -> Response<Body> {
+    let mut response = Response::new(Body::new(text.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}

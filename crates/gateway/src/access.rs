@@ -1,0 +1,247 @@
+//! The one check on callers. A front door gets a [`Gateway`] only from [`Entrance::admit`], for one
+//! operation, and each of the gateway's methods authorises that operation against what it touches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+use tristream_model::access::{self, AccessKey, Keyring, MAX_SIGNATURE_AGE_MS, Need, Right, Rule, Secret, Subject};
+use tristream_model::stream::Stream;
+use tristream_model::{Error, ErrorKind, Result};
+use tristream_node::Cluster;
+use tristream_proto::token::Token;
+
+use crate::directory::{Directory, Routes};
+use crate::{Gateway, PUT_BUDGET_BYTES, Shared, deadline, put};
+
+/// A key made through another gateway a moment ago is worth this wait.
+const NEW_KEY_WAIT: Duration = Duration::from_millis(250);
+
+/// How a request came. The client port puts one among each request's extensions.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Channel {
+    /// No third party can read it: TLS, loopback, or TLS that the operator says ends at a proxy.
+    pub confidential: bool,
+    /// It came to a loopback port and no foreign web page can have sent it.
+    pub may_be_keyless: bool,
+}
+
+impl Channel {
+    pub fn of(extensions: &http::Extensions) -> Self {
+        extensions.get().copied().unwrap_or_default()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Caller {
+    /// `None` while the cluster has no keys.
+    key_id: Option<Arc<str>>,
+    rule: &'static Rule,
+    consumer: Option<Arc<str>>,
+    pub channel: Channel,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Entrance(pub(crate) Arc<Shared>);
+
+impl Entrance {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        cluster.follow_keyring();
+        let directory = Directory::new(cluster.clone());
+        let put_budget = Arc::new(Semaphore::new(PUT_BUDGET_BYTES));
+        Self(Arc::new(Shared { cluster, directory, producers: put::ProducerPool::default(), put_budget }))
+    }
+
+    /// The cluster's time, in milliseconds since 1970.
+    pub fn now_ms(&self) -> u64 {
+        self.0.cluster.now_ms()
+    }
+
+    /// Admits a caller that claims `key_id`, if `prove` accepts that key's secret. With no keys in
+    /// the cluster, any claim or none passes.
+    pub async fn admit(
+        &self,
+        operation: &str,
+        channel: Channel,
+        key_id: Option<&str>,
+        prove: impl FnOnce(&Secret) -> Result<()>,
+    ) -> Result<Gateway> {
+        let keyring = self.keyring_with(key_id).await?;
+        let key_id = match key_id {
+            _ if keyring.is_keyless() && channel.may_be_keyless => None,
+            _ if keyring.is_keyless() => {
+                let message = "with no access keys, only local programs are served: the Host must be a loopback name, with no other Origin";
+                return Err(Error::new(ErrorKind::PermissionDenied, message));
+            }
+            None => return Err(needs_key()),
+            Some(id) => {
+                prove(&keyring.keys.get(id).ok_or_else(unknown_key)?.secret)?;
+                Some(id.into())
+            }
+        };
+        let rule = Rule::of(operation)
+            .ok_or_else(|| Error::new(ErrorKind::PermissionDenied, "that operation has no access rule"))?;
+        let gateway = Gateway { shared: self.0.clone(), caller: Caller { key_id, rule, consumer: None, channel } };
+        if matches!(rule.need, Need::Cluster(_)) {
+            gateway.authorise(None, Subject::Cluster)?;
+        }
+        Ok(gateway)
+    }
+
+    /// Admits by the `authorization` header of the native doors: a signed token, or HTTP's Basic
+    /// scheme where nobody can overhear it.
+    pub async fn admit_by_header(&self, operation: &str, request: &http::request::Parts) -> Result<Gateway> {
+        let channel = Channel::of(&request.extensions);
+        let header =
+            request.headers.get(http::header::AUTHORIZATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        if let Some(token) = Token::parse(header) {
+            let prove = |secret: &Secret| {
+                token.is_signed_with(secret).then_some(()).ok_or_else(wrong_secret)?;
+                self.check_signing_time(token.signed_ms)
+            };
+            return self.admit(operation, channel, Some(token.key_id), prove).await;
+        }
+        let basic = header
+            .strip_prefix("Basic ")
+            .and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
+        let (key_id, offered) = basic.as_deref().and_then(|basic| basic.split_once(':')).unzip();
+        let prove = |secret: &Secret| {
+            if !channel.confidential {
+                return Err(unauthenticated(
+                    "Basic authorization shows the secret, so it needs TLS; send a signed token",
+                ));
+            }
+            // Comparing hashes shows an observer nothing about where the secrets differ.
+            let [ours, theirs] =
+                [secret.reveal(), offered.unwrap_or_default()].map(|text| digest(&SHA256, text.as_bytes()));
+            (ours.as_ref() == theirs.as_ref()).then_some(()).ok_or_else(wrong_secret)
+        };
+        self.admit(operation, channel, key_id, prove).await
+    }
+
+    pub fn check_signing_time(&self, signed_ms: u64) -> Result<()> {
+        match signed_ms.abs_diff(self.now_ms()) {
+            ..=MAX_SIGNATURE_AGE_MS => Ok(()),
+            off => Err(unauthenticated(format!(
+                "Signature expired: it was made {} s away from the cluster's time, and the limit is 15 minutes; check the clock",
+                off / 1000
+            ))),
+        }
+    }
+
+    /// Nobody is admitted until the keys are known: a node with an empty folder must not look keyless.
+    async fn keyring_with(&self, key_id: Option<&str>) -> Result<Arc<Keyring>> {
+        let settles =
+            |keyring: &Arc<Keyring>| keyring.is_keyless() || key_id.is_none_or(|id| keyring.keys.contains_key(id));
+        if let Some(keyring) = self.0.cluster.keyring().filter(settles) {
+            return Ok(keyring);
+        }
+        let mut keyrings = self.0.cluster.watch_keyring();
+        let _ = timeout_at(deadline(), keyrings.wait_for(Option::is_some)).await.is_ok();
+        let waiting = keyrings.wait_for(|keyring| keyring.as_ref().is_none_or(settles));
+        let _ = timeout_at(Instant::now() + NEW_KEY_WAIT, waiting).await.is_ok();
+        self.0
+            .cluster
+            .keyring()
+            .ok_or_else(|| Error::unavailable("this gateway has not reached a majority of the zones yet; try again"))
+    }
+}
+
+impl Gateway {
+    /// The caller's key, unless the cluster has none.
+    pub fn key_id(&self) -> Option<&str> {
+        self.caller.key_id.as_deref()
+    }
+
+    /// For an operation on a registered consumer, whose own policy then counts too.
+    #[must_use]
+    pub fn about_consumer(&self, name: &str) -> Self {
+        Self { shared: self.shared.clone(), caller: Caller { consumer: Some(name.into()), ..self.caller.clone() } }
+    }
+
+    /// Checks the caller's operation against the keys as they are now. `does` is what the method is
+    /// about to do, so that a door cannot, by mistake, do more than the operation's rule covers.
+    pub(crate) fn authorise(&self, does: Option<Right>, subject: Subject<'_>) -> Result<()> {
+        let rule = self.caller.rule;
+        if does.is_some() && does != rule.need.right() && rule.need.right() != Some(Right::Admin) {
+            return Err(Error::new(ErrorKind::PermissionDenied, format!("{} does not cover that", rule.operation)));
+        }
+        self.with_key(|key| access::authorise(key, rule, subject)).and_then(|decided| decided.unwrap_or(Ok(())))
+    }
+
+    pub(crate) fn authorise_on(&self, does: Option<Right>, stream: &Stream) -> Result<()> {
+        self.authorise(does, Subject::Stream(stream, self.caller.consumer.as_deref()))
+    }
+
+    /// Whether the caller has `right` on the stream by its grants alone.
+    pub(crate) fn is_granted(&self, right: Right, stream: &str) -> bool {
+        self.with_key(|key| key.has(Some(right), stream)).is_ok_and(|granted| granted.unwrap_or(true))
+    }
+
+    /// A stream that takes reads and writes and that the caller may use, perhaps as it was a while
+    /// ago. Nodes refuse a stale description, and with it a stale policy.
+    pub(crate) async fn cached_routes(&self, does: Right, name: &str, deadline: Instant) -> Result<Arc<Routes>> {
+        match self.shared.directory.cached(name) {
+            Some(routes) if self.authorise_on(Some(does), &routes.stream).is_ok() => Ok(routes),
+            _ => Box::pin(self.current_routes(does, name, deadline)).await,
+        }
+    }
+
+    /// The same, as of now.
+    pub(crate) async fn current_routes(&self, does: Right, name: &str, deadline: Instant) -> Result<Arc<Routes>> {
+        let routes = self.look_up(Some(does), name, deadline).await?;
+        if routes.stream.deleting { Err(Error::stream_not_found(name)) } else { Ok(routes) }
+    }
+
+    /// The stream as of now, even if it is being deleted. Only a caller with rights on the name learns that it is free.
+    pub(crate) async fn look_up(&self, does: Option<Right>, name: &str, deadline: Instant) -> Result<Arc<Routes>> {
+        let found = self.shared.directory.look_up(name, deadline).await;
+        match &found {
+            Ok(routes) => self.authorise_on(does, &routes.stream)?,
+            Err(error) if error.kind == ErrorKind::NotFound => self.authorise(does, Subject::Name(name))?,
+            Err(_) => {}
+        }
+        found
+    }
+
+    /// Resolves when the caller's key is revoked, or when a keyless caller's cluster gets its first key.
+    pub(crate) async fn revoked(&self) -> Error {
+        let mut keyrings = self.shared.cluster.watch_keyring();
+        loop {
+            if let Err(error) = self.with_key(|_| ()) {
+                return error;
+            }
+            let _ = keyrings.changed().await;
+        }
+    }
+
+    /// `None` for a caller of a cluster that is still keyless.
+    fn with_key<T>(&self, look: impl FnOnce(&AccessKey) -> T) -> Result<Option<T>> {
+        let keyring = self.shared.cluster.keyring().ok_or_else(needs_key)?;
+        match self.key_id() {
+            Some(id) => keyring.keys.get(id).map(look).map(Some).ok_or_else(unknown_key),
+            None if keyring.is_keyless() => Ok(None),
+            None => Err(needs_key()),
+        }
+    }
+}
+
+fn unauthenticated(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unauthenticated, message)
+}
+
+fn needs_key() -> Error {
+    unauthenticated("this cluster needs an access key, and the request has none")
+}
+
+fn unknown_key() -> Error {
+    unauthenticated("the access key is unknown, or has been revoked")
+}
+
+fn wrong_secret() -> Error {
+    unauthenticated("the secret does not match the access key")
+}
