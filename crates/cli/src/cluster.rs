@@ -1,12 +1,18 @@
 //! `tristream cluster`.
 
+use std::time::{Duration, Instant};
+
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use tristream_client::v1::{ClusterStatusResponse, NodeStatus};
 
-use crate::connection::Connection;
+use tristream_client::{Client, Error, ErrorKind};
+
+use crate::connection::{Connection, is_ready};
 use crate::output::{self, counted};
+
+const REPORT_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct ClusterArgs {
@@ -24,13 +30,61 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Succeed if the node at this address is ready; it needs no key, so it suits health checks
+    Ready {
+        #[arg(value_name = "ADDR", default_value = "127.0.0.1:4567")]
+        address: String,
+    },
+    /// Begin to move a node's replicas to the other nodes of its zone
+    Drain {
+        /// The node's id, as `cluster status` shows it
+        node: String,
+        /// Put the node back in service
+        #[arg(long)]
+        cancel: bool,
+    },
+    /// Drain a node, wait until it holds nothing, and take it out of the cluster; it then stops
+    Remove {
+        /// The node's id, as `cluster status` shows it; the node may be down
+        node: String,
+    },
 }
 
-pub async fn run(args: ClusterArgs) -> anyhow::Result<()> {
-    let Command::Status { json } = args.command;
-    let mut status = args.connection.connect().await?.cluster_status().await?;
-    status.nodes.sort_by(|a, b| a.zone.cmp(&b.zone));
-    if json { output::print_json(&status_json(&status)) } else { output::print(status_text(&status)) }
+pub async fn run(ClusterArgs { command, connection }: ClusterArgs) -> anyhow::Result<()> {
+    match command {
+        Command::Status { json } => {
+            let mut status = connection.connect().await?.cluster_status().await?;
+            status.nodes.sort_by(|a, b| a.zone.cmp(&b.zone));
+            if json { output::print_json(&status_json(&status)) } else { output::print(status_text(&status)) }
+        }
+        Command::Ready { address } => match is_ready(&address).await {
+            Ok(true) => output::print("ready"),
+            Ok(false) => Err(Error::unavailable(format!("the node at {address} is not ready")).into()),
+            Err(error) => Err(Error::unavailable(format!("no node answers at {address}: {error}")).into()),
+        },
+        Command::Drain { node, cancel } => {
+            connection.connect().await?.drain_node(&node, cancel).await?;
+            output::print(format_args!("Node {node} is {}.", if cancel { "back in service" } else { "draining" }))
+        }
+        Command::Remove { node } => remove(&connection.connect().await?, &node).await,
+    }
+}
+
+async fn remove(client: &Client, node: &str) -> anyhow::Result<()> {
+    client.drain_node(node, false).await?;
+    let mut reported = Instant::now();
+    loop {
+        match client.remove_node(node).await {
+            Ok(()) => return output::print(format_args!("Removed node {node}.")),
+            Err(error) if error.kind != ErrorKind::Conflict => return Err(error.into()),
+            Err(waiting) if reported.elapsed() >= REPORT_EVERY => {
+                output::note(waiting);
+                reported = Instant::now();
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
 }
 
 fn status_text(status: &ClusterStatusResponse) -> String {
@@ -49,12 +103,17 @@ fn status_text(status: &ClusterStatusResponse) -> String {
         let shards = counted(status.leaderless_shards.into(), "shard");
         text += &format!("\n\n{shards} without a leader can be neither written nor read.");
     }
+    if status.moving_replicas > 0 {
+        text += &format!("\n\nCopying {} to other nodes.", counted(status.moving_replicas.into(), "replica"));
+    }
     text
 }
 
 fn node_row(node: &NodeStatus) -> Vec<String> {
     let state = match (node.up, node.ready) {
         (false, _) => "down",
+        (true, _) if node.disk_full => "disk full",
+        (true, _) if node.draining => "draining",
         (true, false) => "catching up",
         (true, true) => "ready",
     };
@@ -76,6 +135,9 @@ fn status_json(status: &ClusterStatusResponse) -> Value {
             "client_address": node.client_address,
             "up": node.up,
             "ready": node.ready,
+            "draining": node.draining,
+            "disk_full": node.disk_full,
+            "repaired_entries": node.repaired_entries,
             "replicas": node.replicas,
             "leaders": node.leaders,
             "replicas_behind": node.replicas_behind,
@@ -92,6 +154,7 @@ fn status_json(status: &ClusterStatusResponse) -> Value {
         "open_shards": status.open_shards,
         "shard_limit": status.shard_limit,
         "leaderless_shards": status.leaderless_shards,
+        "moving_replicas": status.moving_replicas,
         "nodes": status.nodes.iter().map(node).collect::<Vec<_>>(),
     })
 }

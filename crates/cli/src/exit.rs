@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use tristream_client::ErrorKind;
+
 use crate::output;
 
 const FAILED: u8 = 1;
@@ -36,7 +38,11 @@ pub fn interruption() -> std::io::Result<impl Future<Output = Interrupted>> {
 pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::note(format_args!("error: {}", output::printable(&format!("{error:#}"))));
-    let transient = error.downcast_ref::<tristream_client::Error>().is_some_and(|error| error.kind.is_transient());
+    let kind = error.downcast_ref::<tristream_client::Error>().map(|error| error.kind);
+    if kind == Some(ErrorKind::Unauthenticated) {
+        output::note("Give a key as TRISTREAM_ACCESS_KEY=ID:SECRET, or with --access-key-file.");
+    }
+    let transient = kind.is_some_and(ErrorKind::is_transient);
     ExitCode::from(if error.is::<Interrupted>() {
         INTERRUPTED
     } else if transient {

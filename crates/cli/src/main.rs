@@ -5,6 +5,8 @@ mod cluster;
 mod connection;
 mod exit;
 mod get;
+mod init;
+mod key;
 mod output;
 mod put;
 mod server;
@@ -52,8 +54,12 @@ enum Command {
     Put(put::PutArgs),
     /// Print a stream's records, one a line
     Get(get::GetArgs),
-    /// Inspect the cluster
+    /// Inspect the cluster, and take nodes out of it
     Cluster(cluster::ClusterArgs),
+    /// Make the certificates and keys that a cluster on a network needs
+    Init(init::InitArgs),
+    /// Create, list and revoke access keys
+    Key(key::KeyArgs),
     /// Measure a cluster's throughput and latency
     Bench(bench::BenchArgs),
 }
@@ -77,6 +83,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Put(args) => put::run(args).await,
             Command::Get(args) => get::run(args).await,
             Command::Cluster(args) => cluster::run(args).await,
+            Command::Init(args) => init::run(args),
+            Command::Key(args) => key::run(args).await,
             Command::Bench(args) => bench::run(args).await,
         }
     });

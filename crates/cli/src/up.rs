@@ -12,9 +12,8 @@ use tokio::net::TcpSocket;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tristream_client::Client;
 
-use crate::connection::DEFAULT_ENDPOINT;
+use crate::connection::{DEFAULT_ENDPOINT, is_ready};
 use crate::server::Tuning;
 use crate::{exit, output};
 
@@ -72,6 +71,11 @@ pub async fn run(args: UpArgs) -> anyhow::Result<()> {
 }
 
 fn plan(args: &UpArgs) -> anyhow::Result<Vec<Zone>> {
+    anyhow::ensure!(
+        args.listen.ip().is_loopback(),
+        "--listen {} is not a loopback address; `up` is for one machine, and `tristream serve --secrets-dir` for a network",
+        args.listen
+    );
     let addresses = free_addresses(args.listen)?;
     let (clients, peers) = addresses.split_at(ZONES.len());
     let join = peers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
@@ -159,7 +163,7 @@ async fn attend(zone: &str, mut child: Child, mut stopping: watch::Receiver<bool
 async fn supervise(args: &UpArgs, zones: &[Zone], children: &mut Children) -> anyhow::Result<()> {
     let endpoints: Vec<_> = zones.iter().map(|zone| format!("http://{}", zone.client_address)).collect();
     tokio::select! {
-        () = ready(&endpoints) => output::print(welcome(args, &endpoints))?,
+        () = ready(zones) => output::print(welcome(args, &endpoints))?,
         Some(ended) = children.join_next() => {
             let (number, status) = ended?;
             bail!("zone {} could not start ({}); its message is above", zones[number].name, status?);
@@ -179,17 +183,12 @@ async fn supervise(args: &UpArgs, zones: &[Zone], children: &mut Children) -> an
     bail!("all three zones have stopped")
 }
 
-async fn ready(endpoints: &[String]) {
-    for endpoint in endpoints {
-        while !sees_all_zones_ready(endpoint).await.unwrap_or(false) {
+async fn ready(zones: &[Zone]) {
+    for zone in zones {
+        while !is_ready(zone.client_address).await.unwrap_or(false) {
             tokio::time::sleep(READY_POLL).await;
         }
     }
-}
-
-async fn sees_all_zones_ready(endpoint: &str) -> tristream_client::Result<bool> {
-    let status = Client::connect([endpoint]).await?.cluster_status().await?;
-    Ok(ZONES.iter().all(|zone| status.nodes.iter().any(|node| node.zone == *zone && node.ready)))
 }
 
 fn welcome(args: &UpArgs, endpoints: &[String]) -> String {

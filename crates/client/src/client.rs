@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tonic::{Response, Status};
 use tristream_model::Result;
 
+use crate::Credentials;
 use crate::gateways::{Effect, Gateways, Stub};
 use crate::producer::Producer;
 use crate::retry::Retry;
@@ -29,7 +30,15 @@ impl Client {
     /// Connects to the first of `endpoints` that answers, and keeps the others for failover.
     /// Fails at once if none answers.
     pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let gateways = Arc::new(Gateways::connect(endpoints).await?);
+        Self::connect_with(endpoints, &Credentials::default()).await
+    }
+
+    /// The same, for a cluster with access keys or its own CA.
+    pub async fn connect_with(
+        endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+        credentials: &Credentials,
+    ) -> Result<Self> {
+        let gateways = Arc::new(Gateways::connect(endpoints, credentials).await?);
         Ok(Self { gateways, idle_producers: Arc::default(), patience: DEFAULT_PATIENCE })
     }
 

@@ -1,4 +1,4 @@
-//! Calls that manage streams, shards and the cluster.
+//! Calls that manage streams and shards.
 
 use std::time::Duration;
 
@@ -114,11 +114,6 @@ impl Client {
         }
     }
 
-    pub async fn cluster_status(&self) -> Result<v1::ClusterStatusResponse> {
-        let request = v1::ClusterStatusRequest {};
-        self.call(Effect::Reads, request, |mut stub, request| async move { stub.cluster_status(request).await }).await
-    }
-
     async fn describe(&self, name: &str, with_hot_keys: bool) -> Result<Stream> {
         let request = v1::DescribeStreamRequest { name: name.to_owned(), with_hot_keys };
         self.call(Effect::Reads, request, |mut stub, request| async move { stub.describe_stream(request).await }).await
@@ -152,7 +147,12 @@ impl Client {
 
     /// Makes a call that fails when repeated. Once a reply has been lost, `done` looks for the
     /// call's effect, before each new attempt and before a refusal is believed.
-    async fn change<R: Clone, T, F, D>(&self, request: R, call: fn(Stub, R) -> F, done: impl Fn() -> D) -> Result<T>
+    pub(crate) async fn change<R: Clone, T, F, D>(
+        &self,
+        request: R,
+        call: fn(Stub, R) -> F,
+        done: impl Fn() -> D,
+    ) -> Result<T>
     where
         F: Future<Output = Result<Response<T>, Status>>,
         D: Future<Output = Result<Option<T>>>,
@@ -191,6 +191,7 @@ fn fulfils(stream: &Stream, request: &v1::CreateStreamRequest) -> bool {
         && request.max_record_bytes.is_none_or(|bytes| bytes == stream.max_record_bytes)
         && request.limit_scale.is_none_or(|scale| scale == stream.limit_scale)
         && request.tags == stream.tags
+        && request.encrypted == stream.encrypted
 }
 
 fn names_parent(shard: &Shard, parent: ShardId) -> bool {

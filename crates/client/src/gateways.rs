@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Request, Status};
+use tonic::{Code, Status};
 use tristream_model::{Error, ErrorKind, Result};
 use tristream_proto::v1::NewProducerRequest;
 use tristream_proto::v1::tristream_client::TristreamClient;
 use tristream_proto::{MAX_MESSAGE_BYTES, error_from_status};
+
+use crate::credentials::{Credentials, channel};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A gateway that has been silent for this long is pinged, and is left if it does not answer in time.
@@ -26,19 +27,7 @@ const STREAM_WINDOW_BYTES: u32 = 16 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
 
-pub(crate) type Stub = TristreamClient<InterceptedService<Channel, Metadata>>;
-
-/// Attaches what every request carries.
-#[derive(Debug, Clone)]
-pub(crate) struct Metadata;
-
-impl Interceptor for Metadata {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let version = tonic::metadata::MetadataValue::from_static(concat!("rust/", env!("CARGO_PKG_VERSION")));
-        request.metadata_mut().insert("tristream-client", version);
-        Ok(request)
-    }
-}
+pub(crate) type Stub = TristreamClient<InterceptedService<Channel, Credentials>>;
 
 /// Whether a call changes anything, which decides what a broken connection means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,15 +40,16 @@ pub(crate) enum Effect {
 pub(crate) struct Gateway {
     url: String,
     endpoint: Endpoint,
+    credentials: Credentials,
     shared: Stub,
 }
 
 impl Gateway {
-    fn new(address: &str) -> Result<Self> {
+    fn new(address: &str, credentials: &Credentials) -> Result<Self> {
         let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
         let endpoint = Endpoint::from_shared(url.clone())
             .ok()
-            .filter(|endpoint| endpoint.uri().scheme_str() == Some("http"))
+            .filter(|endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https")))
             .filter(|endpoint| endpoint.uri().host().is_some_and(|host| !host.is_empty()))
             .ok_or_else(|| Error::invalid(format!("{address:?} is not an endpoint like http://127.0.0.1:4567")))?
             .connect_timeout(CONNECT_TIMEOUT)
@@ -69,7 +59,8 @@ impl Gateway {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES);
-        Ok(Self { url, shared: stub(&endpoint), endpoint })
+        let endpoint = credentials.secure(endpoint)?;
+        Ok(Self { url, shared: stub(&endpoint, credentials), endpoint, credentials: credentials.clone() })
     }
 
     /// The connection that short calls share.
@@ -79,7 +70,7 @@ impl Gateway {
 
     /// A connection for one long call, whose stalled window then holds up no other call.
     pub fn dedicated(&self) -> Stub {
-        stub(&self.endpoint)
+        stub(&self.endpoint, &self.credentials)
     }
 
     pub fn error(&self, status: &Status, effect: Effect) -> Error {
@@ -109,8 +100,9 @@ impl Gateway {
     }
 }
 
-fn stub(endpoint: &Endpoint) -> Stub {
-    TristreamClient::with_interceptor(endpoint.connect_lazy(), Metadata).max_decoding_message_size(MAX_MESSAGE_BYTES)
+fn stub(endpoint: &Endpoint, credentials: &Credentials) -> Stub {
+    TristreamClient::with_interceptor(channel(endpoint), credentials.clone())
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 /// Calls go to one gateway until it fails, and then to the next.
@@ -126,8 +118,14 @@ pub(crate) struct Turn(usize);
 
 impl Gateways {
     /// Begins with the first endpoint that answers.
-    pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let all = endpoints.into_iter().map(|url| Gateway::new(url.as_ref().trim())).collect::<Result<Vec<_>>>()?;
+    pub async fn connect(
+        endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+        credentials: &Credentials,
+    ) -> Result<Self> {
+        let all = endpoints
+            .into_iter()
+            .map(|url| Gateway::new(url.as_ref().trim(), credentials))
+            .collect::<Result<Vec<_>>>()?;
         if all.is_empty() {
             return Err(Error::invalid("give at least one endpoint, like http://127.0.0.1:4567"));
         }
@@ -163,6 +161,11 @@ async fn first_to_answer(gateways: &[Gateway]) -> Result<usize> {
             Ok(None) | Err(_) => {}
         }
     }
+    if let Some(untrusted) = failures.iter().find(|failure| failure.contains("invalid peer certificate")) {
+        return Err(Error::invalid(format!(
+            "{untrusted}; trust the cluster's ca.pem, and use a host that its certificate names"
+        )));
+    }
     Err(Error::unavailable(format!(
         "no Tristream server answers ({}); start one with `tristream up`, or check the endpoint",
         failures.join("; ")
@@ -173,11 +176,15 @@ async fn first_to_answer(gateways: &[Gateway]) -> Result<usize> {
 mod tests {
     use super::*;
 
+    fn plain(address: &str) -> Result<Gateway> {
+        Gateway::new(address, &Credentials::default())
+    }
+
     #[tokio::test]
     async fn an_endpoint_is_a_plain_url_or_an_address() {
-        assert_eq!(Gateway::new("127.0.0.1:1").unwrap().url, "http://127.0.0.1:1");
+        assert_eq!(plain("127.0.0.1:1").unwrap().url, "http://127.0.0.1:1");
         for bad in ["", "ftp://127.0.0.1", "http://", "a b", ":4567"] {
-            assert_eq!(Gateway::new(bad).unwrap_err().kind, ErrorKind::InvalidArgument, "{bad}");
+            assert_eq!(plain(bad).unwrap_err().kind, ErrorKind::InvalidArgument, "{bad}");
         }
     }
 
@@ -185,7 +192,7 @@ mod tests {
     async fn a_write_that_found_no_listener_is_known_to_have_written_nothing() {
         let unheard = tokio::net::TcpSocket::new_v4().unwrap();
         unheard.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let gateway = Gateway::new(&unheard.local_addr().unwrap().to_string()).unwrap();
+        let gateway = plain(&unheard.local_addr().unwrap().to_string()).unwrap();
         let refused = gateway.shared().new_producer(NewProducerRequest {}).await.unwrap_err();
         assert_eq!(gateway.error(&refused, Effect::Writes).kind, ErrorKind::Unavailable);
 

@@ -23,7 +23,9 @@
 //! ```
 
 mod client;
+mod cluster;
 mod control;
+mod credentials;
 mod gateways;
 mod positions;
 mod producer;
@@ -33,6 +35,7 @@ mod subscription;
 mod writer;
 
 pub use client::{Client, DEFAULT_PATIENCE};
+pub use credentials::Credentials;
 pub use records::{ReadOptions, record};
 pub use subscription::{SubscribeOptions, Subscription};
 pub use tristream_model::{Error, ErrorKind, Result, SequenceNumber, ShardId, Start};

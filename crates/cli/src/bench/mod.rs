@@ -86,6 +86,9 @@ pub struct BenchArgs {
     /// First measure three plain synced writers in this folder, and compare the put with them
     #[arg(long, value_name = "DIR")]
     disk: Option<PathBuf>,
+    /// Encrypt the stream on disk
+    #[arg(long)]
+    encrypt: bool,
     /// Do not delete the stream
     #[arg(long)]
     keep: bool,
@@ -126,6 +129,7 @@ pub async fn run(args: BenchArgs) -> anyhow::Result<()> {
         mode: StreamMode::OnDemand.into(),
         retention_seconds: args.retention,
         max_record_bytes: Some((record_bytes as u32).max(*RECORD_BYTES.start())),
+        encrypted: args.encrypt,
         ..CreateStreamRequest::default()
     };
     bench.client.create_stream(request).await?;

@@ -53,6 +53,9 @@ pub fn stream(stream: &Stream, json: bool) -> anyhow::Result<()> {
     if stream.mode() == StreamMode::Provisioned {
         facts.push(("Limit scale", stream.limit_scale.to_string()));
     }
+    if stream.encrypted {
+        facts.push(("Encrypted", "yes".into()));
+    }
     facts.extend(stream.tags.iter().map(|(key, value)| ("Tag", format!("{key}={value}"))));
     print(table(&[], facts.into_iter().map(|(label, value)| vec![label.to_owned(), value])))?;
     if stream.hot_keys.is_empty() {
@@ -101,6 +104,7 @@ fn stream_json(stream: &Stream) -> Value {
         "retention_seconds": stream.retention_seconds,
         "max_record_bytes": stream.max_record_bytes,
         "limit_scale": stream.limit_scale,
+        "encrypted": stream.encrypted,
         "tags": stream.tags,
     })
 }
