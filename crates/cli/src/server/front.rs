@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::body::Body;
+use tristream_aws::AwsDoor;
 use tristream_gateway::Gateway;
 use tristream_gateway::grpc::GrpcDoor;
 
@@ -30,6 +31,7 @@ const DRAIN_FOR: Duration = Duration::from_secs(1);
 
 pub struct Front {
     grpc: GrpcDoor,
+    aws: AwsDoor,
     is_ready: Box<dyn Fn() -> bool + Send + Sync>,
     closing: CancellationToken,
     connections: TaskTracker,
@@ -42,7 +44,8 @@ impl Front {
         is_ready: impl Fn() -> bool + Send + Sync + 'static,
     ) -> anyhow::Result<Arc<Self>> {
         let front = Arc::new(Self {
-            grpc: GrpcDoor::new(gateway).await?,
+            grpc: GrpcDoor::new(gateway.clone()).await?,
+            aws: AwsDoor::new(gateway),
             is_ready: Box::new(is_ready),
             closing: CancellationToken::new(),
             connections: TaskTracker::new(),
@@ -114,6 +117,9 @@ impl Front {
     async fn route(&self, request: Request<Incoming>) -> Response<Body> {
         if GrpcDoor::takes(&request) {
             return self.grpc.handle(request.map(Body::new)).await;
+        }
+        if AwsDoor::takes(&request) {
+            return self.aws.handle(request).await.map(Body::new);
         }
         match request.uri().path() {
             "/healthz" => text(StatusCode::OK, "ok\n"),

@@ -80,6 +80,12 @@ impl Gateway {
         }
     }
 
+    /// Fails as [`Gateway::put`] would before it writes, and writes nothing.
+    pub async fn check_put(&self, request: PutRequest) -> Result<()> {
+        self.shared.directory.current(&request.stream, crate::deadline()).await?;
+        session::admit(self, request).await.map(drop)
+    }
+
     /// Stores the requests in order, many at a time, and waits out throttling. The results end
     /// with the first that holds a failure.
     pub fn put_stream(

@@ -1,0 +1,83 @@
+//! The AWS front door: Kinesis's JSON and CBOR protocols, and the one call of STS that its clients
+//! make. It translates each request onto [`Gateway`] and holds no stream logic.
+
+mod address;
+mod arn;
+mod body;
+mod call;
+mod check;
+mod credential;
+mod error;
+mod operations;
+mod reply;
+mod sts;
+mod subscriptions;
+mod token;
+mod wire;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use tristream_gateway::Gateway;
+
+pub use operations::{OPERATIONS, Operation};
+pub use reply::ReplyBody;
+
+use body::Budget;
+use call::Call;
+use error::{ApiError, Result};
+use reply::Reply;
+use subscriptions::Subscriptions;
+use wire::Encoding;
+
+const TARGET: &str = "x-amz-target";
+/// The bodies of the calls that are being received or served.
+const REQUEST_BUDGET_BYTES: usize = 256 << 20;
+/// The replies to GetRecords that clients have not yet taken.
+const REPLY_BUDGET_BYTES: usize = 256 << 20;
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct AwsDoor {
+    gateway: Gateway,
+    requests: Budget,
+    replies: Budget,
+    subscriptions: Arc<Subscriptions>,
+}
+
+impl AwsDoor {
+    pub fn new(gateway: Gateway) -> Self {
+        let (requests, replies) = (Budget::new(REQUEST_BUDGET_BYTES), Budget::new(REPLY_BUDGET_BYTES));
+        Self { gateway, requests, replies, subscriptions: Arc::default() }
+    }
+
+    pub fn takes<B>(request: &Request<B>) -> bool {
+        request.method() == Method::POST && (request.headers().contains_key(TARGET) || request.uri().path() == "/")
+    }
+
+    pub async fn handle<B>(&self, request: Request<B>) -> Response<ReplyBody>
+    where
+        B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
+    {
+        let (head, body) = request.into_parts();
+        let target = head.headers.get(TARGET).map(|target| target.as_bytes());
+        let is_sts = target.is_none() && sts::is_form(&head.headers);
+        let operation = Operation::find(target.unwrap_or_default());
+        let limit = operation.map_or(operations::MAX_CONTROL_BODY_BYTES, Operation::max_body_bytes);
+        let call = body::receive(body, limit, &self.requests).await.map(|body| Call::new(self, &head, body));
+        if is_sts {
+            return sts::answer(call);
+        }
+        let reply = match call {
+            Ok(call) => serve(&call, operation, target).await,
+            Err(error) => Err(error),
+        };
+        reply::respond(Encoding::of(&head.headers), reply)
+    }
+}
+
+async fn serve(call: &Call<'_>, operation: Option<&Operation>, target: Option<&[u8]>) -> Result<Reply> {
+    let operation = operation.ok_or_else(|| ApiError::unknown_operation(target))?;
+    operation.run(call).await.map_err(|error| call.in_aws_words(error))
+}

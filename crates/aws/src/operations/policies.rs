@@ -1,0 +1,37 @@
+//! The resource policies of streams and consumers.
+
+use tristream_model::catalog::{ConsumerChange, StreamChange};
+
+use super::consumers;
+use crate::address::Address;
+use crate::arn::Resource;
+use crate::call::Call;
+use crate::error::Result;
+use crate::reply::Reply;
+use crate::wire::object;
+
+const NO_POLICY: &str = "{}";
+
+pub(super) async fn get(call: &Call<'_>) -> Result<Reply> {
+    let address: Address = call.input()?;
+    let Resource { stream, consumer } = address.resource()?;
+    let stream = call.gateway.describe_stream(call.about(stream)).await?;
+    let consumer = consumer.map(|wanted| consumers::find(&stream, wanted)).transpose()?;
+    let policy = consumer.map_or(&stream.policy, |consumer| &consumer.policy);
+    Ok(object! { "Policy": policy.as_deref().unwrap_or(NO_POLICY) }.into())
+}
+
+pub(super) async fn delete(call: &Call<'_>) -> Result<Reply> {
+    set(call, None).await
+}
+
+async fn set(call: &Call<'_>, policy: Option<String>) -> Result<Reply> {
+    let address: Address = call.input()?;
+    let Resource { stream, consumer } = address.resource()?;
+    if let Some(consumer) = consumer {
+        return consumers::change(call, stream, consumer, ConsumerChange::Policy(policy)).await;
+    }
+    let change = StreamChange { policy: Some(policy), ..StreamChange::default() };
+    call.gateway.update_stream(call.about(stream), change).await?;
+    Ok(Reply::Empty)
+}
