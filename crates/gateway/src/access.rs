@@ -70,19 +70,9 @@ impl Entrance {
         key_id: Option<&str>,
         prove: impl FnOnce(&Secret) -> Result<()>,
     ) -> Result<Gateway> {
-        let keyring = self.keyring_with(key_id).await?;
-        let key_id = match key_id {
-            _ if keyring.is_keyless() && channel.may_be_keyless => None,
-            _ if keyring.is_keyless() => {
-                let message = "with no access keys, only local programs are served: the Host must be a loopback name, with no other Origin";
-                return Err(Error::new(ErrorKind::PermissionDenied, message));
-            }
-            None => return Err(needs_key()),
-            Some(id) => {
-                prove(&keyring.keys.get(id).ok_or_else(unknown_key)?.secret)?;
-                Some(id.into())
-            }
-        };
+        let secret = self.claimed_secret(channel, key_id).await?;
+        secret.as_ref().map(prove).transpose()?;
+        let key_id = secret.and(key_id).map(Arc::from);
         let rule = Rule::of(operation)
             .ok_or_else(|| Error::new(ErrorKind::PermissionDenied, "that operation has no access rule"))?;
         let gateway = Gateway { shared: self.0.clone(), caller: Caller { key_id, rule, consumer: None, channel } };
@@ -90,6 +80,26 @@ impl Entrance {
             gateway.authorise(None, Subject::Cluster)?;
         }
         Ok(gateway)
+    }
+
+    /// Turns away a caller that no proof could admit, before its request is received.
+    pub async fn screen(&self, channel: Channel, key_id: Option<&str>) -> Result<()> {
+        self.claimed_secret(channel, key_id).await.map(drop)
+    }
+
+    /// `None` if the caller needs no key.
+    async fn claimed_secret(&self, channel: Channel, key_id: Option<&str>) -> Result<Option<Secret>> {
+        let keyring = self.keyring_with(key_id).await?;
+        match (keyring.is_keyless(), channel.may_be_keyless) {
+            (true, true) => Ok(None),
+            (true, false) => Err(Error::new(
+                ErrorKind::PermissionDenied,
+                "with no access keys only local programs are served: the Host must be a loopback name, with no other Origin",
+            )),
+            (false, _) => {
+                Ok(Some(keyring.keys.get(key_id.ok_or_else(needs_key)?).ok_or_else(unknown_key)?.secret.clone()))
+            }
+        }
     }
 
     /// Admits by the `authorization` header of the native doors: a signed token, or HTTP's Basic

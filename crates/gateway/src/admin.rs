@@ -142,9 +142,8 @@ impl Gateway {
         Ok(keys)
     }
 
-    /// The cluster's counts and limits.
+    /// The cluster's counts and limits, which any admitted caller may know.
     pub async fn overview(&self) -> Result<Overview> {
-        self.authorise(None, Subject::Cluster)?;
         match self.query(Query::Overview).await? {
             Reply::Overview(overview) => Ok(*overview),
             other => other.unexpected().map_err(|refusal| unavailable(CATALOGUE, refusal)),

@@ -3,6 +3,7 @@
 use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use tonic::body::Body;
+use tristream_aws::AwsDoor;
 use tristream_gateway::Entrance;
 use tristream_gateway::grpc::GrpcDoor;
 use tristream_model::ErrorKind;
@@ -11,13 +12,15 @@ use super::metrics;
 
 pub struct Doors {
     entrance: Entrance,
+    aws: AwsDoor,
     pub grpc: GrpcDoor,
     pub is_ready: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Doors {
     pub async fn new(entrance: Entrance, is_ready: impl Fn() -> bool + Send + Sync + 'static) -> anyhow::Result<Self> {
-        Ok(Self { grpc: GrpcDoor::new(entrance.clone()).await?, entrance, is_ready: Box::new(is_ready) })
+        let (aws, grpc) = (AwsDoor::new(entrance.clone()), GrpcDoor::new(entrance.clone()).await?);
+        Ok(Self { aws, grpc, entrance, is_ready: Box::new(is_ready) })
     }
 
     /// `lacks_tls` is for a plain connection to a TLS port, where only the health checks are served.
@@ -29,6 +32,7 @@ impl Doors {
             _ if lacks_tls && GrpcDoor::takes(&request) => GrpcDoor::refuse(NEEDS_TLS),
             _ if lacks_tls => text(StatusCode::BAD_REQUEST, format!("{NEEDS_TLS}\n")),
             _ if GrpcDoor::takes(&request) => self.grpc.handle(request.map(Body::new)).await,
+            _ if AwsDoor::takes(&request) => self.aws.handle(request).await.map(Body::new),
             "/metrics" => self.metrics(request).await,
             _ => text(StatusCode::NOT_FOUND, "This is Tristream's client port. Try `tristream cluster status`.\n"),
         }

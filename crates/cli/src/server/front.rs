@@ -61,7 +61,8 @@ pub struct Front {
     entrance: Entrance,
     doors: Doors,
     rules: Rules,
-    keys_settled: Arc<AtomicBool>,
+    /// Cancelled once the key from the configuration is in the catalogue.
+    keys_settled: CancellationToken,
     closing: CancellationToken,
     connections: TaskTracker,
 }
@@ -87,9 +88,9 @@ impl ClientPort {
         cluster: Arc<Cluster>,
         is_ready: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Result<Arc<Front>> {
-        let (entrance, keys_settled) = (Entrance::new(cluster), Arc::new(AtomicBool::new(false)));
+        let (entrance, keys_settled) = (Entrance::new(cluster), CancellationToken::new());
         let settled = keys_settled.clone();
-        let doors = Doors::new(entrance.clone(), move || settled.load(Ordering::Relaxed) && is_ready()).await?;
+        let doors = Doors::new(entrance.clone(), move || settled.is_cancelled() && is_ready()).await?;
         let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
         let front = Arc::new(Front { entrance, doors, rules: self.rules, keys_settled, closing, connections });
         let scheme = if front.rules.tls.is_some() { "https" } else { "http" };
@@ -114,7 +115,7 @@ impl Front {
         if let Some(address) = self.rules.exposed.filter(|_| !has_keys) {
             return missing_keys(address);
         }
-        self.keys_settled.store(true, Ordering::Relaxed);
+        self.keys_settled.cancel();
         std::future::pending().await
     }
 
@@ -179,7 +180,12 @@ impl Front {
             let channel = Channel { confidential, may_be_keyless: keys_optional && origin::is_local(&request) };
             request.extensions_mut().insert(channel);
             let front = front.clone();
-            async move { Ok::<_, Infallible>(front.doors.route(request, lacks_tls).await) }
+            async move {
+                if !keys_optional && !front.keys_settled.is_cancelled() && request.method() == http::Method::POST {
+                    let _ = timeout(HANDSHAKE_DEADLINE, front.keys_settled.cancelled()).await;
+                }
+                Ok::<_, Infallible>(front.doors.route(request, lacks_tls).await)
+            }
         });
 
         let builder = http_builder();

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{Stream as AsyncStream, StreamExt};
 use tokio::sync::mpsc;
+use tristream_model::access::Right;
 use tristream_model::batch::RecordView;
 use tristream_model::dedup::{Invocation, REMEMBERED_REQUESTS};
 use tristream_model::stream::Stream;
@@ -78,6 +79,12 @@ impl Gateway {
                 return results;
             }
         }
+    }
+
+    /// Fails as [`Gateway::put`] would before it writes, and writes nothing.
+    pub async fn check_put(&self, request: PutRequest) -> Result<()> {
+        self.current_routes(Right::Write, &request.stream, crate::deadline()).await?;
+        session::admit(self, request).await.map(drop)
     }
 
     /// Stores the requests in order, many at a time, and waits out throttling. The results end
