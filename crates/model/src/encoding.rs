@@ -23,7 +23,11 @@ impl From<DecodeError> for std::io::Error {
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(128);
+    encode_after(value, Vec::with_capacity(256))
+}
+
+/// Appends to `bytes`.
+pub fn encode_after<T: Serialize + ?Sized>(value: &T, mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.push(FORMAT_VERSION);
     postcard::to_extend(value, bytes).expect("our types have known lengths, and a Vec does not fill up")
 }

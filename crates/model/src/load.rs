@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, Records};
+use crate::batch::Records;
 
 const WINDOW_MS: u64 = 2_000;
 const MAX_SAMPLES: usize = 128;
@@ -41,13 +41,13 @@ pub struct LoadMeter {
 
 impl LoadMeter {
     /// `random` yields uniform numbers; fixed steps would keep hitting the same key of a rota.
-    pub fn observe(&mut self, batch: &Batch, now_ms: u64, mut random: impl FnMut() -> u64) {
+    pub fn observe(&mut self, batch: &[u8], records: usize, now_ms: u64, mut random: impl FnMut() -> u64) {
         self.advance(now_ms);
         let window = &mut self.current;
         let mut at = window.bytes;
-        window.bytes += batch.bytes.len() as u64;
-        window.records += batch.members.len() as u64;
-        let mut records = Records(&batch.bytes);
+        window.bytes += batch.len() as u64;
+        window.records += records as u64;
+        let mut records = Records(batch);
         while window.next_sample_at < window.bytes
             && let Some(record) = records.next()
         {
@@ -126,7 +126,7 @@ mod tests {
                 let key = key_of(ms * 10 + record);
                 RecordView { key: key.as_bytes(), data: &[0; 1000], explicit_hash_key: None }.encode(&mut bytes);
             }
-            meter.observe(&Batch { members: (0..10).collect(), bytes: bytes.into() }, 50_000 + ms, || random.u64(..));
+            meter.observe(&bytes, 10, 50_000 + ms, || random.u64(..));
         }
         let load = meter.load(53_000).unwrap();
         assert_eq!(meter.load(60_000), None);

@@ -17,7 +17,7 @@ use crate::replica::copy_of;
 use crate::shard::{Job, ShardReplica};
 
 /// What a waiting batch costs beyond its records.
-const PUT_OVERHEAD_BYTES: usize = 512;
+const BATCH_OVERHEAD_BYTES: usize = 256;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 type Handling = BoxFuture<'static, Answer>;
@@ -57,7 +57,7 @@ impl Core {
             Request::FetchEntry(..) => ready(Ok(Reply::Entry(EntryCopy::Lacking { last: None }))).boxed(),
             Request::Put(target, put) => {
                 let (shard, stream) = self.resolve(target)?;
-                let bytes = (put.records.len() + PUT_OVERHEAD_BYTES) as u32;
+                let bytes = (put.records.len() + BATCH_OVERHEAD_BYTES * put.batches.len()) as u32;
                 // Never waited for: that would hold up the appends behind it, which free the budget.
                 let permit = self.put_budget.clone().try_acquire_many_owned(bytes).map_err(|_| Refusal::Busy)?;
                 self.submit(&shard, Job::Put { put, rate_limits: stream.rate_limits(), permit })?

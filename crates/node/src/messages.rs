@@ -11,7 +11,7 @@ use openraft::raft::{
 use serde::{Deserialize, Serialize};
 use tristream_model::access::Keyring;
 use tristream_model::catalog::{Cluster, Command};
-use tristream_model::dedup::{Ledger, Objection, Receipt, Stamp};
+use tristream_model::dedup::{Ledger, Objection, Receipts, Stamp};
 use tristream_model::load::ShardLoad;
 use tristream_model::placement::{ReplicaId, Seating};
 use tristream_model::stream::Stream;
@@ -79,19 +79,29 @@ pub enum Request {
 pub enum Reply {
     Done,
     Pong(Pong),
-    Appended { result: Appended, has_subscribers: bool },
+    Appended {
+        result: Appended,
+        has_subscribers: bool,
+    },
     Voted(VoteResponse<TypeConfig>),
     Transferred(TransferLeaderResponse<TypeConfig>),
     SnapshotInstalled(Vote),
     Index(u64),
     Voters(BTreeSet<ReplicaId>),
     Entry(EntryCopy),
-    Put(PutOutcome),
+    /// One for each batch.
+    Put(Vec<PutOutcome>),
     Page(Page),
     HasNews(bool),
-    Sealed { end_index: u64, legacy: Box<Inheritance> },
+    Sealed {
+        end_index: u64,
+        legacy: Box<Inheritance>,
+    },
     Stream(Arc<Stream>),
-    Streams { streams: Vec<Arc<Stream>>, more: bool },
+    Streams {
+        streams: Vec<Arc<Stream>>,
+        more: bool,
+    },
     Keyring(Arc<Keyring>),
     Overview(Box<Overview>),
     Loads(Vec<(GroupId, ShardLoad)>),
@@ -230,27 +240,42 @@ pub struct Target {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Put {
-    pub stamp: Stamp,
-    /// No earlier attempt at this request can have been stored.
-    pub first_attempt: bool,
     pub link: Option<ChainLink>,
-    pub members: Members,
+    /// Of one producer, with rising counters. None is stored unless all before it are.
+    pub batches: Vec<PutBatch>,
+    /// The batches' records, end to end.
     pub records: Payload,
 }
 
-/// Keeps pipelined batches in order: a leader takes a batch only if it took the whole of the one before.
+/// The records of one request that go to one shard.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct PutBatch {
+    pub stamp: Stamp,
+    /// The gateway knows that no earlier attempt of its own can have been stored.
+    pub first_attempt: bool,
+    pub members: Members,
+    pub bytes: u32,
+}
+
+impl PutBatch {
+    pub fn may_be_a_retry(&self) -> bool {
+        !self.first_attempt || self.stamp.invocation.is_some_and(|invocation| invocation.is_retry)
+    }
+}
+
+/// Keeps pipelined puts in order: a leader takes one only if it took the whole of the one before.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ChainLink {
-    /// Random for each run of batches from a sender.
+    /// Random for each run of puts from a sender.
     pub chain: u64,
-    /// Counts the run's batches to this shard from 0.
+    /// Counts the run's puts to this shard from 0.
     pub number: u64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PutOutcome {
     /// Where records of the request lie, whether stored now or earlier.
-    pub receipts: Vec<Receipt>,
+    pub receipts: Receipts,
     /// Why the batch's other records were not stored.
     pub rest: Option<Rejection>,
 }

@@ -1,9 +1,11 @@
 //! Puts. A single call and a stream of calls take the same path: a [`session::Session`].
 
+mod admission;
 mod pending;
+mod pipeline;
 mod producers;
 mod session;
-mod split;
+mod wave;
 
 use std::sync::Arc;
 
@@ -71,7 +73,7 @@ pub struct PutResults {
 impl Gateway {
     /// Stores what it can. An `Err` means that this call wrote nothing.
     pub async fn put(&self, request: PutRequest) -> Result<PutResults> {
-        let admitted = session::admit(self, request).await?;
+        let admitted = admission::admit(self, request).await?;
         let mut session = Session::new(self.clone(), Style::OneCall, &admitted);
         session.push(admitted, ()).map_err(|((), error)| error)?;
         loop {
@@ -84,7 +86,7 @@ impl Gateway {
     /// Fails as [`Gateway::put`] would before it writes, and writes nothing.
     pub async fn check_put(&self, request: PutRequest) -> Result<()> {
         self.current_routes(Right::Write, &request.stream, crate::deadline()).await?;
-        session::admit(self, request).await.map(drop)
+        admission::admit(self, request).await.map(drop)
     }
 
     /// Stores the requests in order, many at a time, and waits out throttling. The results end
@@ -101,10 +103,10 @@ impl Gateway {
             let (gateway, places) = (gateway.clone(), places.clone());
             async move {
                 let place = places.reserve_owned().await.ok()?;
-                Some((place, async { session::admit(&gateway, request?).await }.await))
+                Some((place, async { admission::admit(&gateway, request?).await }.await))
             }
         });
-        let running = session::run_pipeline(self.clone(), admitted);
+        let running = pipeline::run(self.clone(), admitted);
         let gateway = self.clone();
         tokio::spawn(async move {
             tokio::select! {

@@ -1,21 +1,19 @@
 //! One request, from its first attempt until each record is stored or given up.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, timeout_at};
+use tristream_model::batch::{Batch, RecordView};
 use tristream_model::dedup::{CALLER_WINDOW_MS, Objection, REMEMBERED_REQUESTS, Stamp};
 use tristream_model::limits::{check_key, check_record_size};
 use tristream_model::stream::Stream;
-use tristream_model::{Error, ErrorKind, Members, Result, SequenceNumber};
-use tristream_node::messages::{Answer, PutOutcome, Refusal, Rejection, Reply};
+use tristream_model::{Error, ErrorKind, GroupId, Members, Result, SequenceNumber, ShardId};
+use tristream_node::messages::{PutOutcome, Refusal, Rejection};
 
-use super::split::{Part, split};
+use super::wave::Load;
 use super::{Failure, NewRecord, PutResults};
-use crate::directory::Routes;
 use crate::{outcome_unknown, unavailable};
 
 /// Why a batch is still not stored.
@@ -62,14 +60,22 @@ fn in_record(number: usize, error: Error) -> Error {
     Error { message: format!("record {}: {error}", number + 1), ..error }
 }
 
+/// Records of one request that a shard has not stored.
+pub(super) struct Part {
+    pub shard: ShardId,
+    pub group: GroupId,
+    batch: Batch,
+}
+
 pub(super) struct Pending {
     pub stamp: Stamp,
     pub needs: Needs,
     pub bytes: usize,
     /// Its share of the gateway's memory.
     pub permit: Option<OwnedSemaphorePermit>,
-    pub unsent: Vec<Part>,
-    pub in_flight: VecDeque<(Part, BoxFuture<'static, Answer>)>,
+    /// The records for the next wave, and their numbers in the request.
+    pub unsent: Vec<NewRecord>,
+    pub unsent_members: Members,
     pub set_back: Vec<(Part, Setback)>,
     /// The records that an attempt with no answer may have stored.
     in_doubt: Members,
@@ -77,29 +83,23 @@ pub(super) struct Pending {
 }
 
 impl Pending {
-    pub fn new(
-        routes: &Routes,
-        stamp: Stamp,
-        records: &[NewRecord],
-        needs: Needs,
-        permit: OwnedSemaphorePermit,
-    ) -> Self {
+    pub fn new(stamp: Stamp, records: Vec<NewRecord>, needs: Needs, permit: OwnedSemaphorePermit) -> Self {
         Self {
             stamp,
             needs,
             bytes: permit.num_permits(),
             permit: Some(permit),
-            unsent: split(routes, &stamp, records.iter().map(NewRecord::view).enumerate()),
-            in_flight: VecDeque::new(),
             set_back: Vec::new(),
             in_doubt: Members::default(),
             results: vec![None; records.len()],
+            unsent_members: Members::first(records.len()),
+            unsent: records,
         }
     }
 
-    /// Whether no earlier attempt, by this gateway or by the caller, can have stored the part.
-    pub fn is_first_attempt(&self, part: &Part) -> bool {
-        self.stamp.digest.is_none() && !self.is_in_doubt(part)
+    /// Whether no earlier attempt, by this gateway or by the caller, can have stored these records.
+    pub fn is_first_attempt(&self, members: &Members) -> bool {
+        self.stamp.digest.is_none() && !self.in_doubt.overlaps(members)
     }
 
     pub fn is_in_doubt(&self, part: &Part) -> bool {
@@ -110,50 +110,34 @@ impl Pending {
         !self.in_doubt.is_empty() || self.results.iter().any(|result| matches!(result, Some(Ok(_))))
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.unsent.is_empty() && self.in_flight.is_empty() && self.set_back.is_empty()
-    }
-
-    /// Waits for the answers to everything in flight. It is cancel-safe.
-    pub async fn collect(&mut self, stream: &Stream, deadline: Instant) {
-        let answering = async {
-            while let Some((_, call)) = self.in_flight.front_mut() {
-                let answer = call.await;
-                if let Some((part, _)) = self.in_flight.pop_front() {
-                    self.note(stream, part, answer);
-                }
+    /// Takes in a shard's answer about the records `members`, which lie at `range` of `load`.
+    pub fn note(
+        &mut self,
+        stream: &Stream,
+        load: &Load,
+        members: Members,
+        range: Range<usize>,
+        outcome: Result<&PutOutcome, &Refusal>,
+    ) {
+        let mut missing = members;
+        for receipt in outcome.iter().flat_map(|outcome| &outcome.receipts) {
+            for (number, position) in receipt.positions().filter(|(number, _)| missing.contains(*number)) {
+                self.results[number] = Some(Ok(stream.sequence_number(receipt.shard, position)));
             }
-        };
-        if timeout_at(deadline, answering).await.is_err() {
-            while let Some((part, call)) = self.in_flight.pop_front() {
-                self.note(stream, part, futures::FutureExt::now_or_never(call).unwrap_or(Err(Refusal::Lost)));
-            }
+            missing = missing.without(&receipt.members);
         }
-    }
-
-    fn note(&mut self, stream: &Stream, mut part: Part, answer: Answer) {
-        let setback = match answer {
-            Ok(Reply::Put(PutOutcome { receipts, rest })) => {
-                let mut missing = part.batch.members;
-                for receipt in receipts {
-                    for (number, position) in receipt.positions().filter(|(number, _)| missing.contains(*number)) {
-                        self.results[number] = Some(Ok(stream.sequence_number(receipt.shard, position)));
-                    }
-                    missing = missing.without(&receipt.members);
-                }
-                if missing.is_empty() {
-                    return;
-                }
-                part.batch = part.batch.without(&part.batch.members.without(&missing));
-                rest.map_or(Setback::Refused(Refusal::Lost), Setback::Rejected)
-            }
-            Ok(_) => Setback::Refused(Refusal::Lost),
-            Err(refusal) => Setback::Refused(refusal),
+        if missing.is_empty() {
+            return;
+        }
+        let setback = match outcome {
+            Ok(outcome) => outcome.rest.map_or(Setback::Refused(Refusal::Lost), Setback::Rejected),
+            Err(refusal) => Setback::Refused(refusal.clone()),
         };
         if matches!(setback, Setback::Refused(Refusal::Lost)) {
-            part.batch.members.iter().for_each(|number| self.in_doubt.insert(number));
+            missing.iter().for_each(|number| self.in_doubt.insert(number));
         }
-        self.set_back.push((part, setback));
+        let batch = Batch { members, bytes: load.records.slice(range) }.without(&members.without(&missing));
+        self.set_back.push((Part { shard: load.shard, group: load.group, batch }, setback));
     }
 
     /// Gives up on the parts for which `is_final` holds.
@@ -179,16 +163,26 @@ impl Pending {
         }
     }
 
-    /// Readies the parts that were set back for another attempt, along new `routes` if there are any.
-    pub fn rewind(&mut self, routes: Option<&Routes>) {
-        self.unsent.extend(self.set_back.drain(..).map(|(part, _)| part));
-        if let Some(routes) = routes {
-            self.unsent = split(routes, &self.stamp, self.unsent.iter().flat_map(|part| part.batch.records()));
+    /// Readies the records that were set back for another wave.
+    pub fn rewind(&mut self) {
+        let mut records: Vec<_> = self.unsent_members.iter().zip(self.unsent.drain(..)).collect();
+        for (Part { batch, .. }, _) in self.set_back.drain(..) {
+            records.extend(batch.records().map(|(number, RecordView { key, data, explicit_hash_key })| {
+                (
+                    number,
+                    NewRecord { key: batch.bytes.slice_ref(key), data: batch.bytes.slice_ref(data), explicit_hash_key },
+                )
+            }));
         }
+        records.sort_by_key(|(number, _)| *number);
+        self.unsent_members = records.iter().map(|(number, _)| *number).collect();
+        self.unsent.extend(records.into_iter().map(|(_, record)| record));
     }
 
     pub fn into_results(self, stream: Arc<Stream>) -> PutResults {
-        PutResults { stream, records: self.results.into_iter().flatten().collect() }
+        let mut records = Vec::with_capacity(self.results.len());
+        records.extend(self.results.into_iter().flatten());
+        PutResults { stream, records }
     }
 }
 

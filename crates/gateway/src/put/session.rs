@@ -3,32 +3,35 @@
 //! whatever follows a gap in a chain, so no record overtakes another of its key.
 
 use std::collections::{HashMap, VecDeque};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, Stream, StreamExt};
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::sync::mpsc::OwnedPermit;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 use tristream_model::access::Right;
+use tristream_model::batch::Records;
 use tristream_model::dedup::{REMEMBERED_REQUESTS, Stamp};
-use tristream_model::limits::check_put_size;
 use tristream_model::throttle::WRITE_BYTES_PER_SECOND;
 use tristream_model::{Error, GroupId, Result};
 use tristream_node::Backoff;
-use tristream_node::messages::{ChainLink, Payload, Put, Refusal, Rejection, Request};
+use tristream_node::messages::{
+    Answer, ChainLink, Payload, Put, PutBatch, PutOutcome, Refusal, Rejection, Reply, Request,
+};
 
-use super::pending::{Needs, Pending, Setback};
+use super::admission::Admitted;
+use super::pending::{Pending, Setback};
 use super::producers::{OwnProducer, callers_stamp};
-use super::split::Part;
+use super::wave::{Load, Portion, Wave, split};
 use super::{PutRequest, PutResults};
 use crate::directory::Routes;
 use crate::{Gateway, deadline};
 
 const SESSION_BYTES: usize = 32 << 20;
-/// What a record in flight costs beyond its bytes.
-const RECORD_OVERHEAD_BYTES: usize = 64;
+/// With this many waves in flight, requests gather for the next one, until it has `FULL_LOAD_BYTES` for each shard.
+const EAGER_WAVES: usize = 2;
+const FULL_LOAD_BYTES: usize = 128 << 10;
+const MAX_WAVE_BYTES: usize = SESSION_BYTES / 2;
 /// Waiting just for one record's tokens would resend the whole rest for each record.
 const SHORTEST_THROTTLE_PAUSE: Duration = Duration::from_millis(50);
 
@@ -38,32 +41,6 @@ pub(super) enum Style {
     OneCall,
     /// Throttling is waited out.
     Pipeline,
-}
-
-/// A valid request, with memory set aside for it.
-pub(super) struct Admitted {
-    request: PutRequest,
-    routes: Arc<Routes>,
-    needs: Needs,
-    permit: OwnedSemaphorePermit,
-    deadline: Instant,
-}
-
-pub(super) async fn admit(gateway: &Gateway, request: PutRequest) -> Result<Admitted> {
-    let (shared, deadline) = (&gateway.shared, deadline());
-    let bytes: usize = request.records.iter().map(|record| record.view().size()).sum();
-    let needs = Needs::of(&request.records)?;
-    let mut routes = gateway.cached_routes(Right::Write, &request.stream, deadline).await?;
-    if needs.check(&routes.stream).is_err() {
-        routes = Box::pin(gateway.current_routes(Right::Write, &request.stream, deadline)).await?;
-        needs.check(&routes.stream)?;
-    }
-    check_put_size(request.records.len(), bytes)?;
-    let cost = bytes + RECORD_OVERHEAD_BYTES * request.records.len();
-    // No deadline: those who hold the budget have one, and overload is meant to slow callers down.
-    let permit = shared.put_budget.clone().acquire_many_owned(cost as u32).await;
-    let permit = permit.map_err(|_| Error::unavailable("the gateway is stopping"))?;
-    Ok(Admitted { request, routes, needs, permit, deadline: crate::deadline() })
 }
 
 /// `T` travels with each request, to say where its results go.
@@ -80,6 +57,9 @@ pub(super) struct Session<T> {
     /// How many of the queue's requests the present chain has sent, and how many it may.
     sent: usize,
     window: usize,
+    waves: VecDeque<Wave>,
+    /// How many of the sent requests have all their answers. The waves hold the others.
+    answered: usize,
     chain: u64,
     chain_lengths: HashMap<GroupId, u64>,
     backoff: Backoff,
@@ -100,6 +80,8 @@ impl<T> Session<T> {
             queue: VecDeque::new(),
             queued_bytes: 0,
             sent: 0,
+            waves: VecDeque::new(),
+            answered: 0,
             window: REMEMBERED_REQUESTS,
             chain: fastrand::u64(..),
             chain_lengths: HashMap::new(),
@@ -108,14 +90,18 @@ impl<T> Session<T> {
         }
     }
 
-    fn has_room(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
         // More than a limited stream takes in a moment would only be refused and sent again.
         let per_shard = self.routes.stream.rate_limits().map_or(f64::MAX, |scale| scale * WRITE_BYTES_PER_SECOND / 4.0);
         let max_bytes = SESSION_BYTES.min((per_shard * self.routes.open_shards() as f64) as usize);
-        self.queue.len() < self.window && self.queued_bytes < max_bytes
+        self.is_empty() || self.queue.len() < self.window && self.queued_bytes < max_bytes
     }
 
-    /// Stamps, encodes and sends the request.
+    /// Stamps the request, and sends it now or with the next wave.
     pub fn push(&mut self, admitted: Admitted, tag: T) -> Result<(), (T, Error)> {
         let Admitted { request, needs, permit, deadline, .. } = admitted;
         let stamp = match self.stamp(&request) {
@@ -125,7 +111,7 @@ impl<T> Session<T> {
         if self.queue.is_empty() {
             self.deadline = deadline;
         }
-        let pending = Pending::new(&self.routes, stamp, &request.records, needs, permit);
+        let pending = Pending::new(stamp, request.records, needs, permit);
         self.queued_bytes += pending.bytes;
         self.queue.push_back((tag, pending));
         self.send();
@@ -148,49 +134,100 @@ impl<T> Session<T> {
     }
 
     fn send(&mut self) {
-        let oldest_counter = self.queue.front().map_or(0, |(_, oldest)| oldest.stamp.counter);
-        for (_, pending) in self.queue.iter_mut().take(self.window).skip(self.sent) {
-            self.sent += 1;
-            let mut stamp = pending.stamp;
-            stamp.settled_below =
-                if self.callers_id.is_some() { stamp.settled_below.min(oldest_counter) } else { oldest_counter };
-            pending.in_flight.reserve(pending.unsent.len());
-            for part in std::mem::take(&mut pending.unsent) {
-                let first_attempt = pending.is_first_attempt(&part);
-                let is_new = first_attempt && !stamp.invocation.is_some_and(|invocation| invocation.is_retry);
-                if let Some(refusal) =
-                    known_throttled(&self.routes, &part).filter(|_| is_new && self.style == Style::OneCall)
-                {
-                    pending.set_back.push((part, Setback::Rejected(refusal)));
-                    continue;
+        while self.sent < self.queue.len().min(self.window) {
+            let (mut requests, mut bytes) = (Vec::new(), 0);
+            for (_, pending) in self.queue.iter().take(self.window).skip(self.sent) {
+                if bytes < MAX_WAVE_BYTES {
+                    requests.push(pending);
+                    bytes += pending.bytes;
                 }
-                let link = (self.style == Style::Pipeline).then(|| {
-                    let length = self.chain_lengths.entry(part.group).or_default();
-                    ChainLink { chain: self.chain, number: std::mem::replace(length, *length + 1) }
-                });
-                let records = Payload::new(part.batch.bytes.clone());
-                let put = Put { stamp, first_attempt, link, members: part.batch.members, records };
-                let call = self
-                    .gateway
-                    .shared
-                    .cluster
-                    .call_leader(part.group, Request::Put(self.routes.target(part.group), put));
-                pending.in_flight.push_back((part, call.boxed()));
             }
+            if self.waves.len() >= EAGER_WAVES
+                && bytes < MAX_WAVE_BYTES.min(FULL_LOAD_BYTES * self.routes.open_shards())
+            {
+                return;
+            }
+            let (loads, requests) = (split(&self.routes, &requests), requests.len());
+            let calls = loads.into_iter().map(|load| self.dispatch(load)).collect();
+            self.waves.push_back(Wave { requests, calls });
+            for (_, pending) in self.queue.range_mut(self.sent..self.sent + requests) {
+                (pending.unsent, pending.unsent_members) = Default::default();
+            }
+            self.sent += requests;
         }
     }
 
+    /// For a load of the wave that begins at the first unsent request.
+    fn dispatch(&mut self, load: Load) -> (Load, BoxFuture<'static, Answer>) {
+        let oldest_counter = self.queue[0].1.stamp.counter;
+        let batch = |&Portion { request, members, bytes }: &Portion| {
+            let pending = &self.queue[self.sent + request].1;
+            let settled_below =
+                oldest_counter.min(if self.callers_id.is_some() { pending.stamp.settled_below } else { u64::MAX });
+            PutBatch {
+                stamp: Stamp { settled_below, ..pending.stamp },
+                first_attempt: pending.is_first_attempt(&members),
+                members,
+                bytes,
+            }
+        };
+        let batches: Vec<_> = load.batches.iter().map(batch).collect();
+        if self.style == Style::OneCall
+            && !batches[0].may_be_a_retry()
+            && let Some(rejection) = known_throttled(&self.routes, &load)
+        {
+            let outcome = PutOutcome { rest: Some(rejection), ..PutOutcome::default() };
+            return (load, std::future::ready(Ok(Reply::Put(vec![outcome]))).boxed());
+        }
+        let link = (self.style == Style::Pipeline).then(|| {
+            let length = self.chain_lengths.entry(load.group).or_default();
+            ChainLink { chain: self.chain, number: std::mem::replace(length, *length + 1) }
+        });
+        let put = Request::Put(
+            self.routes.target(load.group),
+            Put { link, batches, records: Payload::new(load.records.clone()) },
+        );
+        let call = self.gateway.shared.cluster.call_leader(load.group, put);
+        (load, call.boxed())
+    }
+
+    /// Waits for the answers to the oldest wave. It is cancel-safe.
+    async fn collect_wave(&mut self) {
+        let Some(wave) = self.waves.front_mut() else { return };
+        let note = |load: Load, answer: Answer| {
+            let mut end = 0;
+            for (at, &Portion { request, members, bytes }) in load.batches.iter().enumerate() {
+                let outcome = match &answer {
+                    Ok(Reply::Put(outcomes)) => outcomes.get(at).ok_or(&Refusal::Lost),
+                    Ok(_) => Err(&Refusal::Lost),
+                    Err(refusal) => Err(refusal),
+                };
+                end += bytes as usize;
+                self.queue[self.answered + request].1.note(
+                    &self.routes.stream,
+                    &load,
+                    members,
+                    end - bytes as usize..end,
+                    outcome,
+                );
+            }
+        };
+        wave.collect(self.deadline, note).await;
+        self.answered += wave.requests;
+        self.waves.pop_front();
+    }
+
     /// Waits for the answers to the oldest request. It is cancel-safe.
-    async fn collect_oldest(&mut self) {
-        if let Some((_, oldest)) = self.queue.front_mut() {
-            oldest.collect(&self.routes.stream, self.deadline).await;
+    pub async fn collect_oldest(&mut self) {
+        if self.answered == 0 {
+            self.collect_wave().await;
         }
     }
 
     /// Makes one attempt at the oldest request, and returns its results if they are final.
     pub async fn step(&mut self) -> Option<(T, Result<PutResults>)> {
         self.collect_oldest().await;
-        if !self.queue.front()?.1.is_settled()
+        if !self.queue.front()?.1.set_back.is_empty()
             && let Err(error) = Box::pin(self.recover()).await
         {
             let (tag, mut oldest) = self.queue.pop_front()?;
@@ -201,8 +238,9 @@ impl<T> Session<T> {
             oldest.give_up(&self.routes.stream, |_, _, _| true);
             return Some((tag, Ok(oldest.into_results(self.routes.stream.clone()))));
         }
-        let (tag, oldest) = self.queue.pop_front_if(|(_, oldest)| oldest.is_settled())?;
-        (self.sent, self.queued_bytes) = (self.sent.saturating_sub(1), self.queued_bytes - oldest.bytes);
+        let (tag, oldest) = self.queue.pop_front_if(|_| self.answered > 0)?;
+        (self.sent, self.answered, self.queued_bytes) =
+            (self.sent - 1, self.answered - 1, self.queued_bytes - oldest.bytes);
         (self.backoff, self.deadline, self.has_written) = (Backoff::default(), deadline(), true);
         self.window = (self.window + 1).min(REMEMBERED_REQUESTS);
         let results = oldest.into_results(self.routes.stream.clone());
@@ -216,8 +254,8 @@ impl<T> Session<T> {
     /// An error ends the whole request.
     async fn recover(&mut self) -> Result<()> {
         let stream = self.routes.stream.clone();
-        for (_, pending) in &mut self.queue {
-            pending.collect(&stream, self.deadline).await;
+        while !self.waves.is_empty() {
+            self.collect_wave().await;
         }
         let (style, routes) = (self.style, self.routes.clone());
         let Some((_, oldest)) = self.queue.front_mut() else { return Ok(()) };
@@ -233,7 +271,7 @@ impl<T> Session<T> {
             }
             _ => false,
         });
-        if oldest.is_settled() {
+        if oldest.set_back.is_empty() {
             return Ok(());
         }
         for (_, setback) in &oldest.set_back {
@@ -251,11 +289,11 @@ impl<T> Session<T> {
             self.queue[0].1.give_up(&stream, |_, _, _| true);
             return Ok(());
         }
-        let rerouted = needs_routes && self.refresh_routes().await?;
-        for (_, pending) in &mut self.queue {
-            pending.rewind(rerouted.then_some(&self.routes));
+        if needs_routes {
+            self.refresh_routes().await?;
         }
-        (self.sent, self.chain) = (0, fastrand::u64(..));
+        self.queue.iter_mut().for_each(|(_, pending)| pending.rewind());
+        (self.sent, self.answered, self.chain) = (0, 0, fastrand::u64(..));
         self.chain_lengths.clear();
         self.send();
         Ok(())
@@ -279,15 +317,14 @@ impl<T> Session<T> {
         self.backoff.wait(&self.gateway.shared.cluster, self.deadline).await
     }
 
-    /// Returns whether the routes have changed.
-    async fn refresh_routes(&mut self) -> Result<bool> {
+    async fn refresh_routes(&mut self) -> Result<()> {
         // The shards may well have leaders again before the catalogue has.
         let soon = self.deadline.min(Instant::now() + Duration::from_millis(500));
         let name = &self.routes.stream.name;
         let routes = match timeout_at(soon, self.gateway.current_routes(Right::Write, name, self.deadline)).await {
             Ok(Ok(routes)) if !Arc::ptr_eq(&routes, &self.routes) => routes,
             Ok(Err(error)) if !error.kind.is_transient() => return Err(error),
-            _ => return Ok(false),
+            _ => return Ok(()),
         };
         let has_written = self.has_written || self.queue.iter().any(|(_, pending)| pending.has_written());
         if routes.stream.id != self.routes.stream.id && has_written {
@@ -297,55 +334,15 @@ impl<T> Session<T> {
             oldest.needs.check(&routes.stream)?;
         }
         self.routes = routes;
-        Ok(true)
+        Ok(())
     }
 }
 
 /// A shard that has just refused a record will refuse one as large until the time it named.
-fn known_throttled(routes: &Routes, part: &Part) -> Option<Rejection> {
+fn known_throttled(routes: &Routes, load: &Load) -> Option<Rejection> {
     routes.stream.rate_limits()?;
-    let (until, next_record_bytes) = *routes.throttled.lock().get(&part.group)?;
+    let (until, next_record_bytes) = *routes.throttled.lock().get(&load.group)?;
     let retry_after = until.checked_duration_since(Instant::now()).filter(|wait| !wait.is_zero())?;
-    let (_, first) = part.batch.records().next()?;
+    let first = Records(&load.records).next()?;
     (first.size() >= next_record_bytes as usize).then_some(Rejection::Throttled { retry_after, next_record_bytes })
-}
-
-type Place = OwnedPermit<Result<PutResults>>;
-
-pub(super) async fn run_pipeline(gateway: Gateway, requests: impl Stream<Item = (Place, Result<Admitted>)>) {
-    let mut requests = pin!(requests);
-    let (place, first) = match requests.next().await {
-        Some((place, Ok(first))) => (place, first),
-        Some((place, Err(error))) => return drop(place.send(Err(error))),
-        None => return,
-    };
-    let mut session = Session::new(gateway, Style::Pipeline, &first);
-    // A bad request is reported after those before it, which are still stored.
-    let mut bad_request = session.push(first, place).err();
-    let mut ended = false;
-    loop {
-        let wants_more = !ended && bad_request.is_none() && (session.queue.is_empty() || session.has_room());
-        let is_waiting = !session.queue.is_empty();
-        tokio::select! {
-            biased;
-            () = session.collect_oldest(), if is_waiting => {
-                if let Some((place, results)) = session.step().await {
-                    let stored = results.as_ref().is_ok_and(|results| results.records.iter().all(Result::is_ok));
-                    place.send(results);
-                    if !stored {
-                        return;
-                    }
-                }
-            }
-            next = requests.next(), if wants_more => match next {
-                Some((place, Ok(admitted))) => bad_request = session.push(admitted, place).err(),
-                Some((place, Err(error))) => bad_request = Some((place, error)),
-                None => ended = true,
-            },
-            else => break,
-        }
-    }
-    if let Some((place, error)) = bad_request {
-        place.send(Err(error));
-    }
 }

@@ -48,6 +48,9 @@ pub struct Receipt {
     pub members: Members,
 }
 
+/// A batch has more than one only after throttling or resharding.
+pub type Receipts = smallvec::SmallVec<[Receipt; 1]>;
+
 impl Receipt {
     /// Each record's number in its request, and its position.
     pub fn positions(&self) -> impl Iterator<Item = (usize, Position)> + use<> {
@@ -69,7 +72,7 @@ pub enum Objection {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
-    pub receipts: Vec<Receipt>,
+    pub receipts: Receipts,
     pub objection: Option<Objection>,
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Objection, Receipt, Stamp, Verdict};
+use super::{Objection, Receipt, Receipts, Stamp, Verdict};
 use crate::ShardId;
 
 /// Requests that a shard remembers of each producer, and so the most that one may have in flight.
 pub const REMEMBERED_REQUESTS: usize = 256;
 pub const MAX_PRODUCERS: usize = 4096;
-const MAX_REQUESTS: usize = 32_768;
+const MAX_REQUESTS: usize = 16_384;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Producers {
@@ -36,16 +36,21 @@ struct Producer {
 struct Request {
     counter: u64,
     digest: Option<u32>,
-    /// More than one only after throttling or resharding.
-    receipts: Vec<Receipt>,
+    receipts: Receipts,
 }
 
 impl Producer {
     fn add(&mut self, counter: u64, digest: Option<u32>, receipt: Receipt) {
-        match self.requests.binary_search_by_key(&counter, |request| request.counter) {
+        let is_newest = self.requests.back().is_none_or(|newest| newest.counter < counter);
+        let found = if is_newest {
+            Err(self.requests.len())
+        } else {
+            self.requests.binary_search_by_key(&counter, |request| request.counter)
+        };
+        match found {
             Ok(at) if self.requests[at].receipts.contains(&receipt) => {}
             Ok(at) => self.requests[at].receipts.push(receipt),
-            Err(at) => self.requests.insert(at, Request { counter, digest, receipts: vec![receipt] }),
+            Err(at) => self.requests.insert(at, Request { counter, digest, receipts: [receipt].into() }),
         }
     }
 
@@ -121,13 +126,14 @@ impl Producers {
 
     pub fn expire(&mut self, before_ms: u64) {
         self.forget(|producer| producer.last_write_ms < before_ms);
+        self.by_id.values_mut().for_each(|producer| producer.requests.shrink_to(2 * producer.requests.len()));
     }
 
     pub fn filtered(&self, keep: impl Fn(&Receipt) -> bool) -> Self {
         let mut filtered = self.clone();
         for producer in filtered.by_id.values_mut() {
             producer.requests.retain_mut(|request| {
-                request.receipts.retain(&keep);
+                request.receipts.retain(|receipt| keep(receipt));
                 !request.receipts.is_empty()
             });
         }

@@ -20,13 +20,13 @@ fn judge(ledger: &Ledger, shard: u32, stamp: &Stamp) -> Verdict {
 fn a_retry_finds_its_receipts_and_misuse_is_named() {
     let mut ledger = Ledger::default();
     ledger.record(&stamp(1, 5, 0), receipt(0, 7, 0..4), 0);
-    assert_eq!(judge(&ledger, 0, &stamp(1, 5, 0)), Verdict { receipts: vec![receipt(0, 7, 0..4)], objection: None });
+    assert_eq!(judge(&ledger, 0, &stamp(1, 5, 0)), Verdict { receipts: [receipt(0, 7, 0..4)].into(), objection: None });
     assert_eq!(judge(&ledger, 0, &stamp(1, 9, 0)), Verdict::default());
     assert_eq!(judge(&ledger, 0, &stamp(1, 4, 0)).objection, Some(Objection::OutOfOrder));
     let other_records = Stamp { digest: Some(99), ..stamp(1, 5, 0) };
     assert_eq!(
         judge(&ledger, 0, &other_records),
-        Verdict { receipts: vec![], objection: Some(Objection::CounterReused) }
+        Verdict { receipts: Receipts::new(), objection: Some(Objection::CounterReused) }
     );
 }
 
@@ -38,7 +38,7 @@ fn a_merged_child_answers_for_both_parents_and_takes_what_neither_stored() {
     right.record(&stamp(1, 1, 0), receipt(1, 8, [1]), 0);
     child.inherit(left);
     child.inherit(right);
-    let receipts = vec![receipt(0, 3, [0, 2]), receipt(1, 8, [1])];
+    let receipts = vec![receipt(0, 3, [0, 2]), receipt(1, 8, [1])].into();
     assert_eq!(judge(&child, 2, &stamp(1, 1, 0)), Verdict { receipts, objection: None });
 }
 
@@ -51,12 +51,12 @@ fn an_sdk_retry_is_a_duplicate_but_a_second_first_attempt_is_not() {
     };
     let mut ledger = Ledger::default();
     ledger.record(&attempt(1, false), receipt(0, 3, [0]), 0);
-    assert_eq!(judge(&ledger, 0, &attempt(2, false)).receipts, []);
-    assert_eq!(judge(&ledger, 0, &attempt(2, true)).receipts, [receipt(0, 3, [0])]);
+    assert_eq!(judge(&ledger, 0, &attempt(2, false)).receipts[..], []);
+    assert_eq!(judge(&ledger, 0, &attempt(2, true)).receipts[..], [receipt(0, 3, [0])]);
 
     let mut overtaken = Ledger::default();
     overtaken.record(&attempt(1, true), receipt(0, 3, [0]), 0);
-    assert_eq!(judge(&overtaken, 0, &attempt(2, false)).receipts, [receipt(0, 3, [0])]);
+    assert_eq!(judge(&overtaken, 0, &attempt(2, false)).receipts[..], [receipt(0, 3, [0])]);
 }
 
 /// Through expiry, crowding, snapshots and inheritance, memory is bounded and a stored request is never new.
@@ -92,11 +92,11 @@ fn a_stored_request_is_never_taken_for_new() {
             }
             let (old, original, _) = log[random.usize(..log.len())];
             match judge(&ledger, shard, &old) {
-                verdict if verdict.receipts == [original] => found += 1,
+                verdict if verdict.receipts[..] == [original] => found += 1,
                 verdict => {
                     assert_eq!(
                         verdict,
-                        Verdict { receipts: vec![], objection: Some(Objection::Forgotten) },
+                        Verdict { receipts: Receipts::new(), objection: Some(Objection::Forgotten) },
                         "seed {seed}"
                     );
                     forgotten += 1;

@@ -5,7 +5,6 @@ use std::io;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tristream_model::batch::Batch;
 use tristream_model::dedup::Stamp;
 use tristream_model::encoding::{self, DecodeError};
 use tristream_model::{Error, Members, ShardId};
@@ -15,6 +14,8 @@ use crate::encryption::Key;
 use crate::messages::Inheritance;
 
 const LENGTH_BYTES: usize = 4;
+/// About what a part takes in a header.
+const PART_BYTES: usize = 104;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Header {
@@ -37,9 +38,13 @@ pub(super) struct Part {
 impl Header {
     /// The batches are referred to, not copied.
     pub fn encode(&self, batches: impl IntoIterator<Item = Bytes>) -> Body {
-        let header = encoding::encode(self);
-        let head = Bytes::from([&(header.len() as u32).to_le_bytes(), &header[..]].concat());
-        std::iter::once(head).chain(batches).collect::<Vec<_>>().into()
+        let parts = if let Self::Records { parts, .. } = self { parts.len() } else { 0 };
+        let mut head = Vec::with_capacity(16 + PART_BYTES * parts);
+        head.resize(LENGTH_BYTES, 0);
+        let mut head = encoding::encode_after(self, head);
+        let length = (head.len() - LENGTH_BYTES) as u32;
+        head[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+        std::iter::once(head.into()).chain(batches).collect::<Vec<_>>().into()
     }
 
     /// The header, and the offset of the first batch.
@@ -55,18 +60,11 @@ pub(super) struct Cipher {
     pub shard: ShardId,
 }
 
-/// An entry for the batches, which are encrypted if there is a `cipher`.
-pub(super) fn encode_records(batches: Vec<(Stamp, Batch)>, cipher: Option<&Cipher>) -> Result<Body, Error> {
-    let part = |(stamp, batch): &(Stamp, Batch)| Part {
-        stamp: *stamp,
-        members: batch.members,
-        bytes: batch.bytes.len() as u32,
-    };
-    let header = Header::Records { parts: batches.iter().map(part).collect(), encrypted: cipher.is_some() };
-    let Some(Cipher { key, shard }) = cipher else {
-        return Ok(header.encode(batches.into_iter().map(|(_, batch)| batch.bytes)));
-    };
-    Ok(header.encode([key.seal(&shard.0.to_le_bytes(), batches.iter().map(|(_, batch)| &batch.bytes[..]))?.into()]))
+/// An entry for the parts, whose records lie in `pieces`. They are encrypted if there is a `cipher`.
+pub(super) fn encode_records(parts: Vec<Part>, pieces: Vec<Bytes>, cipher: Option<&Cipher>) -> Result<Body, Error> {
+    let header = Header::Records { parts, encrypted: cipher.is_some() };
+    let Some(Cipher { key, shard }) = cipher else { return Ok(header.encode(pieces)) };
+    Ok(header.encode([key.seal(&shard.0.to_le_bytes(), pieces.iter().map(|piece| &piece[..]))?.into()]))
 }
 
 /// The records of an entry, if it has any.
@@ -101,15 +99,22 @@ impl<'a> StoredRecords<'a> {
                 key.open(&shard.0.to_le_bytes(), &slice(self.start..self.body.len())?).ok_or(DecodeError::Malformed)?;
             return Ok(vec![(self.count(), plain.into())]);
         }
-        if self.body.chunks().len() == 1 {
-            return Ok(vec![(self.count(), slice(self.start..self.body.len())?)]);
+        // The body's chunks always end where a part does.
+        let mut chunk_ends = self.body.chunks().iter().scan(0, |end, chunk| {
+            *end += chunk.len();
+            Some(*end)
+        });
+        let (mut pieces, mut start, mut end, mut count, mut chunk_end) = (Vec::new(), self.start, self.start, 0, 0);
+        for part in &self.parts {
+            (end, count) = (end + part.bytes as usize, count + part.members.len());
+            while chunk_end < end {
+                chunk_end = chunk_ends.next().ok_or(DecodeError::Malformed)?;
+            }
+            if end == chunk_end {
+                pieces.push((std::mem::take(&mut count), slice(std::mem::replace(&mut start, end)..end)?));
+            }
         }
-        let mut end = self.start;
-        let piece = |part: &Part| {
-            end += part.bytes as usize;
-            Ok((part.members.len(), slice(end - part.bytes as usize..end)?))
-        };
-        self.parts.iter().map(piece).collect()
+        Ok(pieces)
     }
 }
 

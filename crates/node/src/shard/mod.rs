@@ -5,6 +5,7 @@ mod entry;
 mod machine;
 mod reading;
 mod retention;
+mod round;
 mod sequencer;
 
 use std::sync::{Arc, OnceLock};

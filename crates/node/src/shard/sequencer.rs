@@ -8,22 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tristream_model::batch::Batch;
-use tristream_model::dedup::{Receipt, Stamp};
 use tristream_raft_log::raft::Proposal;
 
 use super::ShardReplica;
 use super::admission::{Admission, Conditions, RoundMembers};
-use super::entry::{Header, encode_records};
-use crate::messages::{Answer, Inheritance, Put, PutOutcome, Refusal, Rejection, Reply};
+use super::entry::{Cipher, Header};
+use super::round::{Caller, Round};
+use crate::messages::{Answer, Inheritance, Put, Refusal, Rejection, Reply};
 use crate::node::Core;
 
-const ENTRY_BYTES: usize = 1 << 20;
 const ROUND_BYTES: usize = 8 << 20;
 /// After this long without a majority, callers are released and new ones turned away.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 
-#[expect(clippy::large_enum_variant, reason = "nearly every job is a put, and a box would cost each an allocation")]
 pub(crate) enum Job {
     /// The permit is the batch's share of the node's memory.
     Put {
@@ -34,8 +31,6 @@ pub(crate) enum Job {
     Seal,
     Open(Box<Inheritance>),
 }
-
-type Caller = oneshot::Sender<Answer>;
 
 pub(super) struct Queue {
     waiting: VecDeque<(Job, Caller)>,
@@ -57,25 +52,6 @@ struct Sequencer {
     settled_term: Option<u64>,
 }
 
-/// A batch's caller, waiting for the round.
-struct Decided {
-    caller: Caller,
-    outcome: PutOutcome,
-    /// Its new records, with `index` counting the round's entries.
-    stored: Option<Receipt>,
-}
-
-#[derive(Default)]
-struct Round {
-    entries: Vec<Vec<(Stamp, Batch)>>,
-    last_entry_bytes: usize,
-    last_entry_records: u32,
-    decided: Vec<Decided>,
-    permits: Vec<OwnedSemaphorePermit>,
-    /// It refuses something that a newer leader, unknown to us, might have stored.
-    needs_confirming: bool,
-}
-
 impl ShardReplica {
     /// Queues the job at once, so jobs are taken in the order of the calls.
     pub fn submit(self: &Arc<Self>, node: &Arc<Core>, job: Job) -> Result<oneshot::Receiver<Answer>, Refusal> {
@@ -89,6 +65,13 @@ impl ShardReplica {
             tokio::spawn(sequencer.work(self.clone(), node.clone()));
         }
         Ok(answer)
+    }
+
+    /// As of now, so that no batch that waited through the start of encryption is stored in the clear.
+    fn cipher_for_new_records(&self, node: &Core) -> Result<Option<&Cipher>, Refusal> {
+        let catalog = node.catalog();
+        let stream = catalog.streams.get(&self.stream).ok_or(Refusal::Stale)?;
+        Ok(stream.encryption_key.as_ref().map(|_| self.cipher(node, stream)).transpose()?)
     }
 
     fn refuse_waiting(&self) {
@@ -130,8 +113,8 @@ impl Sequencer {
     async fn take_turn(&mut self, shard: &ShardReplica, node: &Core, term: u64) {
         let time_ms = node.cluster.now_ms().max(shard.machine.state().contents.last_time_ms);
         let mut round = self.gather(shard, node);
-        if !round.decided.is_empty() {
-            let proposals = round.proposals(shard, node, time_ms);
+        if !round.callers.is_empty() {
+            let proposals = shard.cipher_for_new_records(node).and_then(|cipher| Ok(round.proposals(time_ms, cipher)?));
             let confirming = round.needs_confirming;
             let committing = async {
                 let proposals = proposals?;
@@ -154,7 +137,7 @@ impl Sequencer {
     fn gather(&mut self, shard: &ShardReplica, node: &Core) -> Round {
         let (mut members, mut bytes) = (RoundMembers::default(), 0);
         let mut joins = |(job, _): &mut (Job, Caller)| match job {
-            Job::Put { put, .. } if bytes < ROUND_BYTES && members.try_add(&put.stamp) => {
+            Job::Put { put, .. } if bytes < ROUND_BYTES && members.try_add(put) => {
                 bytes += put.records.len();
                 true
             }
@@ -168,18 +151,18 @@ impl Sequencer {
         let (now, disk_full) =
             (node.uptime(), node.cluster.is_disk_full(|| shard.replica.role.placed_replicas(&node.cluster.seating())));
         let (state, mut load) = (shard.machine.state(), shard.load.lock());
-        let mut round = Round::default();
+        let (mut round, now_ms) = (Round::default(), now.as_millis() as u64);
         for (job, caller) in jobs {
             let Job::Put { put, rate_limits, permit } = job else { continue };
             let conditions = Conditions { shard: shard.id, rate_limits, disk_full, now };
-            let (batch, outcome) = self.admission.decide(&put, &state.contents, conditions);
-            let may_be_a_retry = !put.first_attempt || put.stamp.invocation.is_some_and(|call| call.is_retry);
-            let is_final = !matches!(outcome.rest, None | Some(Rejection::Sealed | Rejection::ChainBroken));
-            round.needs_confirming |= may_be_a_retry && is_final;
-            load.observe(&batch, now.as_millis() as u64, || fastrand::u64(..));
-            let stored = (!batch.members.is_empty()).then(|| round.add(shard, put.stamp, batch));
-            round.decided.push(Decided { caller, outcome, stored });
-            round.permits.push(permit);
+            let outcomes = self.admission.decide(&put, &state.contents, conditions, |stamp, members, span| {
+                load.observe(&span.of[span.range.clone()], members.len(), now_ms, || fastrand::u64(..));
+                round.add(shard.id, stamp, members, span)
+            });
+            let is_final = |rest| !matches!(rest, None | Some(Rejection::Sealed | Rejection::ChainBroken));
+            round.needs_confirming |=
+                put.batches.iter().zip(&outcomes).any(|(batch, it)| is_final(it.rest) && batch.may_be_a_retry());
+            round.callers.push((caller, outcomes, permit));
         }
         round
     }
@@ -229,43 +212,5 @@ impl Sequencer {
         let Some(end_index) = state.contents.seal_index.filter(|_| sealing) else { return Ok(Reply::Done) };
         let legacy = Inheritance { ledger: state.contents.ledger.clone(), last_time_ms: state.contents.last_time_ms };
         Ok(Reply::Sealed { end_index, legacy: Box::new(legacy) })
-    }
-}
-
-impl Round {
-    fn add(&mut self, shard: &ShardReplica, stamp: Stamp, batch: Batch) -> Receipt {
-        if self.entries.is_empty() || self.last_entry_bytes + batch.bytes.len() > ENTRY_BYTES {
-            self.entries.push(Vec::new());
-            (self.last_entry_bytes, self.last_entry_records) = (0, 0);
-        }
-        let last = self.entries.len() - 1;
-        let receipt =
-            Receipt { shard: shard.id, index: last as u64, offset: self.last_entry_records, members: batch.members };
-        self.last_entry_bytes += batch.bytes.len();
-        self.last_entry_records += batch.members.len() as u32;
-        self.entries[last].push((stamp, batch));
-        receipt
-    }
-
-    fn proposals(&mut self, shard: &ShardReplica, node: &Core, time_ms: u64) -> Result<Vec<Proposal>, Refusal> {
-        // As of now, so that no batch that waited through the start of encryption is stored in the clear.
-        let catalog = node.catalog();
-        let stream = catalog.streams.get(&shard.stream).ok_or(Refusal::Stale)?;
-        let cipher = stream.encryption_key.as_ref().map(|_| shard.cipher(node, stream)).transpose()?;
-        self.entries.drain(..).map(|batches| Ok(Proposal { time_ms, body: encode_records(batches, cipher)? })).collect()
-    }
-
-    /// `committed` holds the log index of the round's first entry.
-    fn answer(&mut self, committed: &Result<u64, Refusal>) {
-        self.permits.clear();
-        for Decided { caller, mut outcome, stored } in self.decided.drain(..) {
-            let answer = committed.clone().map(|first_index| {
-                outcome
-                    .receipts
-                    .extend(stored.map(|receipt| Receipt { index: first_index + receipt.index, ..receipt }));
-                Reply::Put(outcome)
-            });
-            let _ = caller.send(answer);
-        }
     }
 }
