@@ -124,4 +124,13 @@ mod tests {
         assert_eq!(collect(&mut stated, 100, &budget).await.err().unwrap().code, Code::TooLarge);
         assert!(!stated.is_end_stream(), "it is refused unread");
     }
+
+    #[tokio::test]
+    async fn a_body_that_finds_no_memory_is_refused_as_retryable() {
+        let (budget, body) = (Budget::new(100), || Full::new(Bytes::from(vec![0; 60])));
+        let first = collect(&mut body(), 100, &budget).await.unwrap();
+        assert_eq!(collect(&mut body(), 100, &budget).await.err().unwrap().code, Code::Unavailable);
+        drop(first);
+        assert!(collect(&mut body(), 100, &budget).await.is_ok());
+    }
 }

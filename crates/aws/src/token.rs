@@ -72,19 +72,19 @@ impl Token for MoreStreams {
     const KIND: u32 = 2;
 }
 
-/// Which shards a listing holds. Times are in milliseconds since 1970.
+/// Which shards a listing holds, by when they were open. Times are in milliseconds since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Selection {
-    OpenNow,
-    OpenAt(u64),
-    OpenSince(u64),
+pub(crate) enum OpenWhen {
+    Now,
+    At(u64),
+    Since(u64),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MoreShards {
     pub stream: String,
     pub stream_id: u64,
-    pub selection: Selection,
+    pub selection: OpenWhen,
     pub after: ShardId,
 }
 
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_token_serves_only_the_listing_that_issued_it() {
-        let more = MoreShards { stream: "a".into(), stream_id: 1, selection: Selection::OpenAt(7), after: ShardId(3) };
+        let more = MoreShards { stream: "a".into(), stream_id: 1, selection: OpenWhen::At(7), after: ShardId(3) };
         let text = more.issue(NOW_MS);
         assert_eq!(MoreStreams::redeem(&text, NOW_MS).unwrap_err().code, Code::InvalidArgument);
         assert_eq!(MoreConsumers::redeem(&text, NOW_MS).unwrap_err().code, Code::InvalidArgument);

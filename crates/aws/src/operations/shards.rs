@@ -15,7 +15,7 @@ use crate::call::Call;
 use crate::check;
 use crate::error::{ApiError, Code, Result};
 use crate::reply::Reply;
-use crate::token::{MoreShards, Selection, Token};
+use crate::token::{MoreShards, OpenWhen, Token};
 use crate::wire::{Object, Timestamp, Value, object};
 
 const SHARDS_PER_PAGE: u32 = 1_000;
@@ -33,26 +33,26 @@ struct Filter {
 #[derive(Clone, Copy)]
 enum FilterKind {
     AfterShard,
-    Fixed(Selection),
-    Timed(fn(u64) -> Selection),
+    Fixed(OpenWhen),
+    Timed(fn(u64) -> OpenWhen),
 }
 
 /// A time before the trim horizon stands for the horizon.
 const FILTERS: [(&str, FilterKind); 6] = [
     ("AFTER_SHARD_ID", FilterKind::AfterShard),
-    ("AT_TRIM_HORIZON", FilterKind::Fixed(Selection::OpenAt(0))),
-    ("FROM_TRIM_HORIZON", FilterKind::Fixed(Selection::OpenSince(0))),
-    ("AT_LATEST", FilterKind::Fixed(Selection::OpenNow)),
-    ("AT_TIMESTAMP", FilterKind::Timed(Selection::OpenAt)),
-    ("FROM_TIMESTAMP", FilterKind::Timed(Selection::OpenSince)),
+    ("AT_TRIM_HORIZON", FilterKind::Fixed(OpenWhen::At(0))),
+    ("FROM_TRIM_HORIZON", FilterKind::Fixed(OpenWhen::Since(0))),
+    ("AT_LATEST", FilterKind::Fixed(OpenWhen::Now)),
+    ("AT_TIMESTAMP", FilterKind::Timed(OpenWhen::At)),
+    ("FROM_TIMESTAMP", FilterKind::Timed(OpenWhen::Since)),
 ];
 
 impl Filter {
     /// Which shards, and after which one.
-    fn resolve(&self) -> Result<(Selection, Option<ShardId>)> {
+    fn resolve(&self) -> Result<(OpenWhen, Option<ShardId>)> {
         let kind = check::choice("shardFilter.type", self.r#type.as_deref(), &FILTERS)?;
         match (kind, check::shard_bound("shardFilter.shardId", self.shard_id.as_deref())?, self.timestamp) {
-            (FilterKind::AfterShard, Some(after), None) => Ok((Selection::OpenSince(0), Some(after))),
+            (FilterKind::AfterShard, Some(after), None) => Ok((OpenWhen::Since(0), Some(after))),
             (FilterKind::Fixed(selection), None, None) => Ok((selection, None)),
             (FilterKind::Timed(selection), None, Some(Timestamp(ms))) => Ok((selection(ms), None)),
             _ => Err(ApiError::invalid(
@@ -65,20 +65,20 @@ impl Filter {
 
 /// In the millisecond of a reshard the parents count as open, because they may hold records of it.
 /// A shard with no listed parent reaches back to any time, so those open at a time leave no hole.
-fn is_selected(stream: &Stream, shard: &Shard, selection: Selection, horizon_ms: u64) -> bool {
+fn is_selected(stream: &Stream, shard: &Shard, selection: OpenWhen, horizon_ms: u64) -> bool {
     let is_open_since = |ms: u64| shard.closed_ms().is_none_or(|closed| closed >= ms.max(horizon_ms));
     let is_first = || shard.parents.iter().all(|parent| stream.find_shard(*parent).is_none());
     match selection {
-        Selection::OpenNow => shard.is_open(),
-        Selection::OpenSince(ms) => is_open_since(ms),
-        Selection::OpenAt(ms) => is_open_since(ms) && (shard.opened_ms < ms.max(horizon_ms) || is_first()),
+        OpenWhen::Now => shard.is_open(),
+        OpenWhen::Since(ms) => is_open_since(ms),
+        OpenWhen::At(ms) => is_open_since(ms) && (shard.opened_ms < ms.max(horizon_ms) || is_first()),
     }
 }
 
 /// A list of shards, and its last one if more follow.
 pub(super) fn page(
     stream: &Stream,
-    selection: Selection,
+    selection: OpenWhen,
     after: Option<ShardId>,
     limit: u32,
     now_ms: u64,
@@ -125,7 +125,7 @@ pub(super) async fn list(call: &Call<'_>) -> Result<Reply> {
     let (input, now_ms): (Input, _) = (call.input()?, call.gateway.now_ms());
     let limit = check::page_size("maxResults", input.max_results, SHARDS_PER_PAGE)?;
     let start = check::shard_bound("exclusiveStartShardId", input.exclusive_start_shard_id.as_deref())?;
-    let filtered = input.shard_filter.map_or(Ok((Selection::OpenSince(0), None)), |Object(filter)| filter.resolve())?;
+    let filtered = input.shard_filter.map_or(Ok((OpenWhen::Since(0), None)), |Object(filter)| filter.resolve())?;
     let token = input.next_token.map(|token| MoreShards::redeem(&token, now_ms)).transpose()?;
     let (selection, after) = token.as_ref().map_or(filtered, |token| (token.selection, Some(token.after)));
 

@@ -12,7 +12,7 @@ use crate::call::Call;
 use crate::check;
 use crate::error::{ApiError, Code, Result};
 use crate::reply::Reply;
-use crate::token::{MoreStreams, Selection, Token};
+use crate::token::{MoreStreams, OpenWhen, Token};
 use crate::wire::{Object, Value, object};
 
 const STREAMS_PER_PAGE: u32 = 100;
@@ -77,7 +77,7 @@ pub(super) async fn describe(call: &Call<'_>) -> Result<Reply> {
     let limit = check::page_size("limit", input.limit, SHARDS_PER_DESCRIPTION)?;
     let after = check::shard_bound("exclusiveStartShardId", input.exclusive_start_shard_id.as_deref())?;
     let stream = call.gateway.describe_stream(call.stream()?).await?;
-    let (shards, more_after) = shards::page(&stream, Selection::OpenSince(0), after, limit, call.gateway.now_ms());
+    let (shards, more_after) = shards::page(&stream, OpenWhen::Since(0), after, limit, call.gateway.now_ms());
     let listed = object! { "Shards": shards, "HasMoreShards": more_after.is_some() };
     Ok(object! { "StreamDescription": shapes::description(call.region, &stream).with(listed) }.into())
 }

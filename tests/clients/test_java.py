@@ -1,0 +1,53 @@
+"""The AWS SDK for Java, version 2, with its defaults."""
+
+import os
+import subprocess
+
+import pytest
+
+from support import sdk
+from support.program import PROGRAMS, reports
+
+
+@pytest.fixture(scope="module")
+def java(tmp_path_factory):
+    classes, jars = tmp_path_factory.mktemp("classes"), f"{os.environ['CLIENT_JARS']}/*"
+    subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", classes, PROGRAMS / "JavaClient.java"], check=True)
+    logging = f"-Dlogback.configurationFile={PROGRAMS / 'logback.xml'}"
+    return ["java", "-XX:TieredStopAtLevel=1", logging, "-cp", f"{classes}:{jars}", "JavaClient"]
+
+
+def test_java_polls_and_subscribes_in_cbor_and_sees_the_times_that_boto3_sees(java, cluster, kinesis, name):
+    reported = dict(reports(cluster.url(), *java, "tour", name))
+    records = [
+        [
+            r["SequenceNumber"],
+            round(r["ApproximateArrivalTimestamp"].timestamp() * 1000),
+            len(r["PartitionKey"]),
+            len(r["Data"]),
+        ]
+        for r in sdk.read_all(kinesis, name)
+    ]
+    assert [sizes for _, _, *sizes in records] == [[256, 1], [1, 1], [1, 700_000]]
+    assert reported == {
+        "contentType": "application/x-amz-cbor-1.1",
+        "shardLimit": kinesis.describe_limits()["ShardLimit"],
+        "polled": records[1:],
+        "polledBlocking": records[1:],
+        "missing": "ResourceNotFoundException",
+        "pushed": records,
+        "children": [sdk.shard_id(1), sdk.shard_id(2)],
+        "lastContinuation": None,
+        "deregistered": "ResourceNotFoundException",
+    }
+
+
+def test_a_java_subscriber_gets_each_record_once_and_in_order_when_its_zone_dies(java, own_cluster, balancer):
+    survivor = sdk.client(own_cluster.url("c"))
+    sdk.create_unthrottled(survivor, "s", 1)
+    numbers = []
+    for number in reports(balancer.url, *java, "relay", "s", "500"):
+        numbers.append(number)
+        if len(numbers) == 50:
+            own_cluster.kill("a")
+    assert numbers == [int(record["Data"]) for record in sdk.read_all(survivor, "s")] == list(range(500))
