@@ -40,6 +40,12 @@ const KEY_VARIABLE: &str = "TRISTREAM_ACCESS_KEY";
 
 impl Connection {
     pub async fn connect(&self) -> anyhow::Result<Client> {
+        self.connect_from(0).await
+    }
+
+    /// Begins with the endpoint of that number, counted round.
+    pub async fn connect_from(&self, first: usize) -> anyhow::Result<Client> {
+        let endpoints = self.endpoint.iter().cycle().skip(first).take(self.endpoint.len());
         let mut credentials = Credentials::default();
         let in_variable = |name| Some((name, std::env::var(name).ok().filter(|key| !key.is_empty())?));
         if let Some(path) = &self.access_key_file {
@@ -50,7 +56,7 @@ impl Connection {
         if let Some(path) = &self.ca_file {
             credentials = credentials.with_ca(read_secret(path)?);
         }
-        Ok(Client::connect_with(&self.endpoint, &credentials).await?.with_patience(self.patience))
+        Ok(Client::connect_with(endpoints, &credentials).await?.with_patience(self.patience))
     }
 }
 

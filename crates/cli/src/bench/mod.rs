@@ -56,6 +56,9 @@ pub struct BenchArgs {
     /// The random data in each record
     #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = parse_size::<usize>)]
     record_size: usize,
+    /// Put this file's lines, over and over, in place of random data
+    #[arg(long, value_name = "FILE", conflicts_with = "record_size")]
+    lines: Option<PathBuf>,
     /// How long each measurement lasts
     #[arg(long, default_value = "10s", value_parser = parse_duration)]
     duration: Duration,
@@ -65,7 +68,7 @@ pub struct BenchArgs {
     /// End the put early, once this much is written
     #[arg(long, value_name = "SIZE", value_parser = parse_size::<u64>)]
     total: Option<u64>,
-    /// Writers in the put, each with its own connection
+    /// Writers in the put, each with its own connection; they take the endpoints in turn
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=1024))]
     writers: u16,
     /// Unanswered requests that each writer may have
@@ -86,6 +89,9 @@ pub struct BenchArgs {
     /// First measure three plain synced writers in this folder, and compare the put with them
     #[arg(long, value_name = "DIR")]
     disk: Option<PathBuf>,
+    /// The name of the stream that it makes [default: a random one]
+    #[arg(long, value_name = "NAME")]
+    stream: Option<String>,
     /// Encrypt the stream on disk
     #[arg(long)]
     encrypt: bool,
@@ -109,7 +115,9 @@ struct Bench<'a> {
     batch: usize,
 }
 
-pub async fn run(args: BenchArgs) -> anyhow::Result<()> {
+pub async fn run(mut args: BenchArgs) -> anyhow::Result<()> {
+    let lines = args.lines.as_deref().map(Payloads::of_lines).transpose()?;
+    args.record_size = lines.map_or(args.record_size, |lines| lines.record_size);
     let sizes = latency::STAMP_BYTES..=MAX_BYTES_PER_PUT - KEY_BYTES;
     let record_bytes = KEY_BYTES + check_range("--record-size", args.record_size, sizes)?;
     check_range("--duration in seconds", args.duration.as_secs_f64(), 0.1..=1e6)?;
@@ -118,8 +126,8 @@ pub async fn run(args: BenchArgs) -> anyhow::Result<()> {
     let bench = Bench {
         args: &args,
         client: args.connection.connect().await?,
-        stream: format!("bench-{:08x}", fastrand::u32(..)),
-        payloads: Payloads::new(args.record_size),
+        stream: args.stream.clone().unwrap_or_else(|| format!("bench-{:08x}", fastrand::u32(..))),
+        payloads: lines.unwrap_or_else(|| Payloads::new(args.record_size)),
         batch: args.batch.map_or((REQUEST_BYTES / record_bytes).clamp(1, MAX_RECORDS_PER_PUT), usize::from),
     };
     let interruption = exit::interruption()?;

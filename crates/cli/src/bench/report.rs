@@ -180,7 +180,7 @@ impl fmt::Display for Report {
         if self.shards_at_end != self.shards {
             write!(f, " (scaled to {})", self.shards_at_end)?;
         }
-        write!(f, ", random records of {}", HumanBytes(self.record_size as u64))?;
+        write!(f, ", records of {}", HumanBytes(self.record_size as u64))?;
         let rates = self.rates();
         if !rates.is_empty() {
             write!(f, "\n\n{}", table(&[], rates))?;

@@ -33,8 +33,8 @@ pub async fn put(bench: &Bench<'_>) -> anyhow::Result<Put> {
     let args = bench.args;
     let options = WriterOptions { max_requests: args.in_flight.into(), max_bytes: u32::MAX };
     let mut writers = Vec::new();
-    for _ in 0..args.writers {
-        writers.push(bench.client.writer(&bench.stream, options).await?);
+    for writer in 0..args.writers {
+        writers.push(args.connection.connect_from(writer.into()).await?.writer(&bench.stream, options).await?);
     }
     let round_bytes = (bench.batch * args.record_size * writers.len()) as u64;
     let began = Instant::now();

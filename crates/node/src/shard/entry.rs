@@ -10,6 +10,7 @@ use tristream_model::encoding::{self, DecodeError};
 use tristream_model::{Error, Members, ShardId};
 use tristream_raft_log::{Body, Entry, EntryKind};
 
+use super::compression::{Compressor, decompress};
 use crate::encryption::Key;
 use crate::messages::Inheritance;
 
@@ -20,8 +21,8 @@ const PART_BYTES: usize = 104;
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Header {
     /// Batches that were waiting at the leader together. The log holds only accepted records.
-    /// If `encrypted`, the batches are sealed as one message under the stream's data key.
-    Records { parts: Vec<Part>, encrypted: bool },
+    /// They may be compressed as one block, and then sealed as one message under the stream's data key.
+    Records { parts: Vec<Part>, compressed: bool, encrypted: bool },
     /// No record follows.
     Seal,
     /// What the shard takes over from its parents.
@@ -61,8 +62,10 @@ pub(super) struct Cipher {
 }
 
 /// An entry for the parts, whose records lie in `pieces`. They are encrypted if there is a `cipher`.
-pub(super) fn encode_records(parts: Vec<Part>, pieces: Vec<Bytes>, cipher: Option<&Cipher>) -> Result<Body, Error> {
-    let header = Header::Records { parts, encrypted: cipher.is_some() };
+pub(super) fn encode_records(parts: Vec<Part>, pieces: Vec<Bytes>, compressor: &mut Compressor, cipher: Option<&Cipher>) -> Result<Body, Error> {
+    let block = compressor.compress(&pieces);
+    let header = Header::Records { parts, compressed: block.is_some(), encrypted: cipher.is_some() };
+    let pieces = block.map_or(pieces, |block| vec![block]);
     let Some(Cipher { key, shard }) = cipher else { return Ok(header.encode(pieces)) };
     Ok(header.encode([key.seal(&shard.0.to_le_bytes(), pieces.iter().map(|piece| &piece[..]))?.into()]))
 }
@@ -72,6 +75,7 @@ pub(super) struct StoredRecords<'a> {
     body: &'a Body,
     start: usize,
     parts: Vec<Part>,
+    compressed: bool,
     pub encrypted: bool,
 }
 
@@ -79,11 +83,11 @@ impl<'a> StoredRecords<'a> {
     pub fn of(entry: &'a Entry) -> io::Result<Self> {
         let body = &entry.body;
         if entry.kind == EntryKind::Normal
-            && let (Header::Records { parts, encrypted }, start) = Header::decode(body)?
+            && let (Header::Records { parts, compressed, encrypted }, start) = Header::decode(body)?
         {
-            return Ok(Self { body, start, parts, encrypted });
+            return Ok(Self { body, start, parts, compressed, encrypted });
         }
-        Ok(Self { body, start: 0, parts: Vec::new(), encrypted: false })
+        Ok(Self { body, start: 0, parts: Vec::new(), compressed: false, encrypted: false })
     }
 
     pub fn count(&self) -> usize {
@@ -93,11 +97,16 @@ impl<'a> StoredRecords<'a> {
     /// The records as counts and bytes, in as few pieces as can be had without copying.
     pub fn pieces(&self, cipher: Option<&Cipher>) -> io::Result<Vec<(usize, Bytes)>> {
         let slice = |range| self.body.slice(range).ok_or(DecodeError::Malformed);
-        if self.encrypted {
-            let Cipher { key, shard } = cipher.ok_or(DecodeError::Malformed)?;
-            let plain =
-                key.open(&shard.0.to_le_bytes(), &slice(self.start..self.body.len())?).ok_or(DecodeError::Malformed)?;
-            return Ok(vec![(self.count(), plain.into())]);
+        if self.encrypted || self.compressed {
+            let mut records = slice(self.start..self.body.len())?;
+            if self.encrypted {
+                let Cipher { key, shard } = cipher.ok_or(DecodeError::Malformed)?;
+                records = key.open(&shard.0.to_le_bytes(), &records).ok_or(DecodeError::Malformed)?.into();
+            }
+            if self.compressed {
+                records = decompress(&records, self.parts.iter().map(|part| part.bytes as usize).sum())?;
+            }
+            return Ok(vec![(self.count(), records)]);
         }
         // The body's chunks always end where a part does.
         let mut chunk_ends = self.body.chunks().iter().scan(0, |end, chunk| {

@@ -1,6 +1,7 @@
 //! A replica of one shard.
 
 mod admission;
+mod compression;
 mod entry;
 mod machine;
 mod reading;

@@ -9,6 +9,7 @@ use tristream_model::{Error, Members, ShardId};
 use tristream_raft_log::raft::Proposal;
 
 use super::admission::Span;
+use super::compression::Compressor;
 use super::entry::{Cipher, Part, encode_records};
 use crate::messages::{Answer, PutOutcome, Refusal, Reply};
 
@@ -56,10 +57,10 @@ impl Round {
         receipt
     }
 
-    pub fn proposals(&mut self, time_ms: u64, cipher: Option<&Cipher>) -> Result<Vec<Proposal>, Error> {
+    pub fn proposals(&mut self, time_ms: u64, compressor: &mut Compressor, cipher: Option<&Cipher>) -> Result<Vec<Proposal>, Error> {
         let propose = |Draft { parts, pieces, .. }| {
             let pieces = pieces.into_iter().map(|(buffer, range)| buffer.slice(range)).collect();
-            Ok(Proposal { time_ms, body: encode_records(parts, pieces, cipher)? })
+            Ok(Proposal { time_ms, body: encode_records(parts, pieces, compressor, cipher)? })
         };
         self.entries.drain(..).map(propose).collect()
     }

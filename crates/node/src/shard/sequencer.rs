@@ -12,6 +12,7 @@ use tristream_raft_log::raft::Proposal;
 
 use super::ShardReplica;
 use super::admission::{Admission, Conditions, RoundMembers};
+use super::compression::Compressor;
 use super::entry::{Cipher, Header};
 use super::round::{Caller, Round};
 use crate::messages::{Answer, Inheritance, Put, Refusal, Rejection, Reply};
@@ -48,6 +49,7 @@ impl Default for Queue {
 #[derive(Default)]
 struct Sequencer {
     admission: Admission,
+    compressor: Compressor,
     /// The term in which every earlier entry is known to be applied.
     settled_term: Option<u64>,
 }
@@ -114,7 +116,7 @@ impl Sequencer {
         let time_ms = node.cluster.now_ms().max(shard.machine.state().contents.last_time_ms);
         let mut round = self.gather(shard, node);
         if !round.callers.is_empty() {
-            let proposals = shard.cipher_for_new_records(node).and_then(|cipher| Ok(round.proposals(time_ms, cipher)?));
+            let proposals = shard.cipher_for_new_records(node).and_then(|cipher| Ok(round.proposals(time_ms, &mut self.compressor, cipher)?));
             let confirming = round.needs_confirming;
             let committing = async {
                 let proposals = proposals?;
