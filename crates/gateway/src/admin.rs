@@ -228,7 +228,7 @@ impl Gateway {
 
 impl crate::Shared {
     pub(crate) async fn command(&self, command: Command) -> Result<Option<Arc<Stream>>> {
-        let request = uuid::Uuid::new_v4().as_u128();
+        let request = tristream_node::unique_id();
         let asking = || Request::Command { request, command: Box::new(command.clone()) };
         match self.cluster.insist(CONTROL_GROUP, deadline(), asking).await {
             Ok(Reply::Stream(stream)) => Ok(Some(stream)),

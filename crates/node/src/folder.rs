@@ -10,7 +10,7 @@ use tristream_model::{CONTROL_GROUP, encoding};
 use tristream_raft_log::fs::{Access, FileSystem};
 use tristream_raft_log::{Log, LogError, OpenError};
 
-use crate::identity::Identity;
+use crate::identity::{Identity, unique_id};
 use crate::node::{NodeError, NodeOptions};
 
 const LOG: &str = "log";
@@ -153,8 +153,8 @@ impl Folder {
 }
 
 fn fresh_id() -> u64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    high ^ low
+    let id = unique_id();
+    (id >> 64) as u64 ^ id as u64
 }
 
 fn names_in(fs: &dyn FileSystem, dir: &Path) -> io::Result<Vec<String>> {

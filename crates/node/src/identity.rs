@@ -7,6 +7,11 @@ use tristream_model::placement::{Member, ZONES};
 
 use crate::transport::Message;
 
+/// For a node, a producer or a command. In a simulation it follows from the thread's seed.
+pub fn unique_id() -> u128 {
+    if cfg!(feature = "simulation") { fastrand::u128(..) } else { uuid::Uuid::new_v4().as_u128() }
+}
+
 /// The nodes that a cluster began with. Any other id joins as a learner.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Founding {

@@ -14,11 +14,14 @@ mod identity;
 pub mod messages;
 mod node;
 mod replica;
+#[cfg(feature = "simulation")]
+pub mod sabotage;
 mod shard;
 mod transport;
 
 pub use clock::Clock;
 pub use cluster::{Backoff, Cluster};
 pub use encryption::Key as MasterKey;
+pub use identity::unique_id;
 pub use node::{Node, NodeError, NodeOptions, Peering};
 pub use transport::{Incoming, Network, Socket, Tcp};

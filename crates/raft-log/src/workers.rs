@@ -61,7 +61,7 @@ pub fn spawn(
     shared: Arc<Shared>,
     tenancy: Arc<Tenancy>,
 ) -> io::Result<()> {
-    let execution = shared.options.execution;
+    let (execution, fs) = (shared.options.execution, shared.fs.clone());
     let mut step = move || {
         let _held = &tenancy;
         worker.step(&shared, Instant::now()).unwrap_or_else(|error| {
@@ -74,7 +74,12 @@ pub fn spawn(
             loop {
                 match step() {
                     Next::Again => tokio::task::yield_now().await,
-                    Next::Wait(limit) => drop(tokio::time::timeout(limit, bell.task.notified()).await),
+                    Next::Wait(limit) => {
+                        let _ = tokio::time::timeout(limit, bell.task.notified()).await;
+                        if !fs.simulated_latency().is_zero() {
+                            tokio::time::sleep(fs.simulated_latency()).await;
+                        }
+                    }
                     Next::Stop => return,
                 }
             }

@@ -19,7 +19,7 @@ pub(crate) struct ProducerPool(Arc<Mutex<Vec<(u128, u64)>>>);
 
 impl ProducerPool {
     pub fn lend(&self) -> OwnProducer {
-        let (id, next_counter) = self.0.lock().pop().unwrap_or_else(|| (uuid::Uuid::new_v4().as_u128(), 0));
+        let (id, next_counter) = self.0.lock().pop().unwrap_or_else(|| (tristream_node::unique_id(), 0));
         OwnProducer { id, next_counter, pool: self.0.clone() }
     }
 }

@@ -54,8 +54,10 @@ impl Admission {
         let decide_one = |batch: &PutBatch| {
             let range = end..records.len().min(end + batch.bytes as usize);
             end = range.end;
-            let Verdict { mut receipts, objection } =
-                contents.ledger.judge(conditions.shard, &batch.stamp, &batch.members, batch.first_attempt);
+            let verdict = contents.ledger.judge(conditions.shard, &batch.stamp, &batch.members, batch.first_attempt);
+            #[cfg(feature = "simulation")]
+            let verdict = if crate::sabotage::NO_DEDUPLICATION.get() { Verdict::default() } else { verdict };
+            let Verdict { mut receipts, objection } = verdict;
             let missing = receipts.iter().fold(batch.members, |missing, receipt| missing.without(&receipt.members));
             let mut rest = if missing.is_empty() {
                 return PutOutcome { receipts, rest: None };

@@ -7,6 +7,7 @@ mod simulated;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use os::OsFileSystem;
 #[cfg(feature = "simulation")]
@@ -40,6 +41,11 @@ pub trait FileSystem: Send + Sync + 'static {
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     fn available_bytes(&self, dir: &Path) -> io::Result<u64>;
+
+    /// How long work waits for a simulated disk, whose operations take no time of their own.
+    fn simulated_latency(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// Changes are durable only after [`File::sync`].

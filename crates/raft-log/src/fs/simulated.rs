@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -40,6 +41,7 @@ struct Disk {
     fault: Option<(u64, Fault)>,
     capacity_bytes: u64,
     drops_syncs: bool,
+    latency: Duration,
 }
 
 type Inode = Arc<Mutex<Contents>>;
@@ -185,6 +187,7 @@ impl SimulatedFileSystem {
             fault: None,
             capacity_bytes: 1 << 40,
             drops_syncs: false,
+            latency: Duration::ZERO,
         };
         Self { disk: Arc::new(Mutex::new(disk)), boot: 0 }
     }
@@ -217,6 +220,10 @@ impl SimulatedFileSystem {
     /// Files cannot grow once they add up to `bytes`.
     pub fn set_capacity(&self, bytes: u64) {
         self.disk.lock().capacity_bytes = bytes;
+    }
+
+    pub fn set_latency(&self, latency: Duration) {
+        self.disk.lock().latency = latency;
     }
 
     /// Makes file syncs report success and do nothing, to prove that a test notices.
@@ -319,6 +326,10 @@ impl FileSystem for SimulatedFileSystem {
 
     fn available_bytes(&self, _dir: &Path) -> io::Result<u64> {
         Ok(self.powered()?.available_bytes())
+    }
+
+    fn simulated_latency(&self) -> Duration {
+        self.disk.lock().latency
     }
 }
 
