@@ -110,6 +110,10 @@ impl Pending {
         !self.in_doubt.is_empty() || self.results.iter().any(|result| matches!(result, Some(Ok(_))))
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.results.iter().any(|result| matches!(result, Some(Err(_))))
+    }
+
     /// Takes in a shard's answer about the records `members`, which lie at `range` of `load`.
     pub fn note(
         &mut self,

@@ -274,6 +274,10 @@ impl<T> Session<T> {
         if oldest.set_back.is_empty() {
             return Ok(());
         }
+        // A new chain must not take later requests past records that were given up.
+        if oldest.has_failed() {
+            self.window = 1;
+        }
         for (_, setback) in &oldest.set_back {
             match setback {
                 Setback::Rejected(Rejection::Throttled { retry_after, .. }) => {
