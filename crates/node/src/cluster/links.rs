@@ -105,14 +105,15 @@ impl Cluster {
         });
 
         let mut known = None;
-        while let Some(pong) = ping(&link, Request::Ping { known, seating_revision: self.seating().revision }).await {
+        let request = |known| Request::Ping { known, seating_revision: self.seating().revision };
+        while let (asked, Some(pong)) = (Instant::now(), ping(&link, request(known)).await) {
             if known.replace(pong.version).is_none() {
                 tracing::info!(zone = identity.zone, peer = address, "a peer is up");
             }
             if let Some(seating) = &pong.seating {
                 self.learn_seating(seating);
             }
-            self.note_pong(&link, &identity.zone, pong);
+            self.note_pong(&link, &identity.zone, pong, asked);
         }
         if known.is_some() {
             tracing::warn!(zone = identity.zone, peer = address, "a peer is down");
@@ -131,9 +132,10 @@ impl Cluster {
         view.cluster_id == identity.cluster_id()
     }
 
-    fn note_pong(&self, link: &Arc<Link>, zone: &str, pong: Pong) {
+    fn note_pong(&self, link: &Arc<Link>, zone: &str, pong: Pong, asked: Instant) {
         let mut view = self.view.write();
-        let clock = (pong.time_ms, Instant::now());
+        // An answer that lay unread while this process was frozen would show the peer's clock as slow.
+        let clock = (asked.elapsed() <= SILENCE).then(|| (pong.time_ms, Instant::now()));
         let found = view.peers.iter().position(|peer| peer.link.node == link.node);
         let at = found.unwrap_or_else(|| {
             let standing = pong.standing.clone();
@@ -142,7 +144,7 @@ impl Cluster {
         });
         let peer = &mut view.peers[at];
         let standing_changed = found.is_none() || peer.standing != pong.standing;
-        (peer.clock, peer.standing) = (clock, pong.standing);
+        (peer.clock, peer.standing) = (clock.or(peer.clock), pong.standing);
         if pong.complete {
             peer.claims.clear();
         }

@@ -44,7 +44,7 @@ struct Peer {
     /// The groups that it leads, with their terms.
     claims: HashMap<GroupId, u64>,
     /// Its wall clock, and when we read it.
-    clock: (u64, Instant),
+    clock: Option<(u64, Instant)>,
 }
 
 #[derive(Default)]
@@ -148,10 +148,13 @@ impl Cluster {
     /// The latest time that a majority of the zones have passed, if that many are up.
     pub(crate) fn majority_ms(&self) -> Option<u64> {
         let view = self.view.read();
-        let peers =
-            view.peers.iter().map(|peer| (&peer.zone, peer.clock.0 + peer.clock.1.elapsed().as_millis() as u64));
-        let mut clocks: Vec<_> = peers.chain(self.own_zone().map(|zone| (zone, self.clock.now_ms()))).collect();
-        majority_time(&mut clocks, view.zones)
+        majority_time(&mut self.clocks(&view), view.zones)
+    }
+
+    fn clocks<'a>(&'a self, view: &'a View) -> Vec<(&'a String, u64)> {
+        let time_of = |peer: &Peer| peer.clock.map(|(time_ms, read)| time_ms + read.elapsed().as_millis() as u64);
+        let peers = view.peers.iter().filter_map(|peer| Some((&peer.zone, time_of(peer)?)));
+        peers.chain(self.own_zone().map(|zone| (zone, self.clock.now_ms()))).collect()
     }
 
     fn own_zone(&self) -> Option<&String> {
