@@ -136,10 +136,10 @@ impl Entrance {
     pub fn check_signing_time(&self, signed_ms: u64) -> Result<()> {
         match signed_ms.abs_diff(self.now_ms()) {
             ..=MAX_SIGNATURE_AGE_MS => Ok(()),
-            off => Err(unauthenticated(format!(
+            off => Err(self.0.cluster.blame_clock(unauthenticated(format!(
                 "Signature expired: it was made {} s away from the cluster's time, and the limit is 15 minutes; check the clock",
                 off / 1000
-            ))),
+            )))),
         }
     }
 

@@ -135,7 +135,8 @@ impl ShardReader {
             Start::At(number) => (ReadFrom::Gap(routes.stream.position_in(shard, number)?.gap_before()), 0),
             Start::After(number) => (ReadFrom::Gap(routes.stream.position_in(shard, number)?.gap_after()), 0),
             Start::Time(ms) if ms > gateway.now_ms() + MAX_TIME_LEAD_MS => {
-                return Err(Error::invalid(format!("the start time, {ms} ms since 1970, lies in the future")));
+                let error = Error::invalid(format!("the start time, {ms} ms since 1970, lies in the future"));
+return Err(gateway.shared.cluster.blame_clock(error));
             }
             Start::Time(ms) => (ReadFrom::Oldest, ms),
         };

@@ -5,6 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 /// A clock that differs from the middle one by more than this is taken to be wrong.
 const TOLERATED_SKEW_MS: u64 = 1_000;
+/// Small beside the differences for which a caller's clock is refused.
+const DISPUTED_SKEW_MS: u64 = 30_000;
 
 /// Milliseconds since 1970.
 #[derive(Clone)]
@@ -33,6 +35,12 @@ pub(crate) fn majority_time<Zone: Ord>(clocks: &mut Vec<(Zone, u64)>, zones: usi
     clocks.iter().rev().nth(zones / 2).map(|(_, time)| *time)
 }
 
+/// Whether a majority's time is the same seen from both ends. With two clocks that disagree it is not.
+pub(crate) fn is_undisputed<Zone: Ord>(mut clocks: Vec<(Zone, u64)>, zones: usize) -> bool {
+    let Some(passed) = majority_time(&mut clocks, zones) else { return false };
+    clocks.iter().filter(|(_, time)| *time <= passed + DISPUTED_SKEW_MS).count() > zones / 2
+}
+
 /// The time to stamp records with: our own, unless the others show it to be wrong. Of two clocks
 /// that disagree the earlier is safer, because a shard's arrival times never go back.
 pub(crate) fn trusted_time(own: u64, majority: Option<u64>) -> u64 {
@@ -51,5 +59,14 @@ mod tests {
         assert_eq!(majority_time(&mut vec![('a', 7)], 1), Some(7));
         assert_eq!(trusted_time(9_000_000, Some(5_000)), 5_000);
         assert_eq!(trusted_time(5_100, Some(5_000)), 5_100);
+    }
+
+    #[test]
+    fn two_clocks_that_disagree_settle_nothing() {
+        assert!(is_undisputed(vec![('a', 0), ('b', 9_000_000), ('c', 9_000_001)], 3));
+        assert!(is_undisputed(vec![('a', 9_000_000), ('b', 9_000_001)], 3));
+        assert!(!is_undisputed(vec![('a', 0), ('b', 9_000_000)], 3));
+        assert!(!is_undisputed(vec![('a', 0)], 3));
+        assert!(is_undisputed(vec![('a', 0)], 1));
     }
 }

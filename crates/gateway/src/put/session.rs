@@ -130,7 +130,7 @@ impl<T> Session<T> {
         if self.last_counter.replace(producer.counter) >= Some(producer.counter) {
             return Err(Error::invalid("the producer's counter must rise from each request to the next"));
         }
-        callers_stamp(producer, &request.records, now_ms)
+        callers_stamp(producer, &request.records, now_ms, &self.gateway.shared.cluster)
     }
 
     fn send(&mut self) {

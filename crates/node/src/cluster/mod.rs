@@ -16,12 +16,12 @@ use tokio_util::sync::CancellationToken;
 use tristream_model::access::Keyring;
 use tristream_model::load::ShardLoad;
 use tristream_model::placement::{Placement, ReplicaId, Seating, node_of};
-use tristream_model::{GroupId, NodeId};
+use tristream_model::{Error, GroupId, NodeId};
 
 pub(crate) use links::greet;
 pub(crate) use news::News;
 
-use crate::clock::{Clock, majority_time, trusted_time};
+use crate::clock::{Clock, is_undisputed, majority_time, trusted_time};
 use crate::identity::Identity;
 use crate::messages::{Answer, Refusal, Reply, Request, Standing};
 use crate::node::Core;
@@ -149,6 +149,15 @@ impl Cluster {
     pub(crate) fn majority_ms(&self) -> Option<u64> {
         let view = self.view.read();
         majority_time(&mut self.clocks(&view), view.zones)
+    }
+
+    /// The `error` for a caller whose clock is far from the cluster's, unless one of ours may be the wrong one.
+    pub fn blame_clock(&self, error: Error) -> Error {
+        let view = self.view.read();
+        match is_undisputed(self.clocks(&view), view.zones) {
+            true => error,
+            false => Error::unavailable("the zones within this gateway's reach disagree on the time; try again"),
+        }
     }
 
     fn clocks<'a>(&'a self, view: &'a View) -> Vec<(&'a String, u64)> {
