@@ -1,6 +1,6 @@
 //! The calling end of a connection.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,14 +21,14 @@ pub(crate) struct Connection {
     outbox: Outbox,
     next_call: AtomicU64,
     /// `None` once the connection is closed.
-    open_calls: Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>,
+    open_calls: Mutex<Option<BTreeMap<u64, oneshot::Sender<Answer>>>>,
     closed: CancellationToken,
 }
 
 impl Connection {
     /// Runs the connection until it fails or `closed` is cancelled. If it fails, it cancels `closed`.
     pub fn start(wire: Wire, closed: CancellationToken) -> Arc<Self> {
-        let open_calls = Mutex::new(Some(HashMap::new()));
+        let open_calls = Mutex::new(Some(BTreeMap::new()));
         let connection = Arc::new(Self { outbox: Outbox::default(), next_call: AtomicU64::new(0), open_calls, closed });
         let this = connection.clone();
         tokio::spawn(async move {
