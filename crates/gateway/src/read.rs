@@ -136,7 +136,7 @@ impl ShardReader {
             Start::After(number) => (ReadFrom::Gap(routes.stream.position_in(shard, number)?.gap_after()), 0),
             Start::Time(ms) if ms > gateway.now_ms() + MAX_TIME_LEAD_MS => {
                 let error = Error::invalid(format!("the start time, {ms} ms since 1970, lies in the future"));
-return Err(gateway.shared.cluster.blame_clock(error));
+                return Err(gateway.shared.cluster.blame_clock(error));
             }
             Start::Time(ms) => (ReadFrom::Oldest, ms),
         };

@@ -54,13 +54,20 @@ impl Drop for OwnProducer {
     }
 }
 
-pub(super) fn callers_stamp(producer: ProducerStamp, records: &[NewRecord], now_ms: u64, cluster: &Cluster) -> Result<Stamp> {
+pub(super) fn callers_stamp(
+    producer: ProducerStamp,
+    records: &[NewRecord],
+    now_ms: u64,
+    cluster: &Cluster,
+) -> Result<Stamp> {
     let created = producer.id.get_timestamp().filter(|_| producer.id.get_version_num() == 7);
     let (seconds, nanos) =
         created.ok_or_else(|| Error::invalid("the producer id must be a UUID of version 7"))?.to_unix();
     let born_ms = producer.first_sent_ms.unwrap_or(seconds * 1000 + u64::from(nanos / 1_000_000));
     if born_ms > now_ms + MAX_CLOCK_LEAD_MS {
-        return Err(cluster.blame_clock(Error::invalid("the producer's clock is more than 15 minutes ahead of the cluster's")));
+        return Err(
+            cluster.blame_clock(Error::invalid("the producer's clock is more than 15 minutes ahead of the cluster's"))
+        );
     }
     if producer.counter == u64::MAX || producer.settled_below > producer.counter {
         return Err(Error::invalid("the producer's counter must be below 2^64 - 1, and not below settled_below"));
