@@ -130,7 +130,7 @@ impl<T> Session<T> {
         if self.last_counter.replace(producer.counter) >= Some(producer.counter) {
             return Err(Error::invalid("the producer's counter must rise from each request to the next"));
         }
-        callers_stamp(producer, &request.records, now_ms)
+        callers_stamp(producer, &request.records, now_ms, &self.gateway.shared.cluster)
     }
 
     fn send(&mut self) {
@@ -273,6 +273,10 @@ impl<T> Session<T> {
         });
         if oldest.set_back.is_empty() {
             return Ok(());
+        }
+        // A new chain must not take later requests past records that were given up.
+        if oldest.has_failed() {
+            self.window = 1;
         }
         for (_, setback) in &oldest.set_back {
             match setback {
