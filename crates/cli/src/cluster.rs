@@ -138,6 +138,7 @@ fn status_json(status: &ClusterStatusResponse) -> Value {
             "draining": node.draining,
             "disk_full": node.disk_full,
             "repaired_entries": node.repaired_entries,
+            "leaderships_won": node.leaderships_won,
             "replicas": node.replicas,
             "leaders": node.leaders,
             "replicas_behind": node.replicas_behind,

@@ -139,6 +139,7 @@ impl Core {
             disk_available_bytes: disk.available_bytes,
             disk_full: self.cluster.news.is_disk_full(),
             repaired_entries: self.around.repaired_entries.load(Ordering::Relaxed),
+            leaderships_won: self.around.leaderships_won.load(Ordering::Relaxed),
             master_key_fingerprint: self.options.master_key.as_ref().map(Key::fingerprint),
         }
     }

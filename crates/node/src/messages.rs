@@ -394,6 +394,7 @@ pub struct NodeStatus {
     pub disk_full: bool,
     /// Damaged entries that were replaced by a peer's copy, since the node started.
     pub repaired_entries: u64,
+    pub leaderships_won: u64,
     pub master_key_fingerprint: Option<u64>,
 }
 

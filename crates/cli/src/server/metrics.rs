@@ -6,7 +6,7 @@ use tristream_gateway::{ClusterStatus, NodeStatus};
 
 type Reading = fn(&NodeStatus) -> u64;
 
-const OF_EACH_NODE: [(&str, &str, &str, Reading); 7] = [
+const OF_EACH_NODE: [(&str, &str, &str, Reading); 8] = [
     ("node_ready", "gauge", "Whether the node takes writes and has caught up.", |node| node.ready.into()),
     ("node_replicas", "gauge", "Shard replicas on the node.", |node| node.replicas.into()),
     ("node_leaders", "gauge", "Shards that the node leads.", |node| node.leaders.into()),
@@ -15,6 +15,7 @@ const OF_EACH_NODE: [(&str, &str, &str, Reading); 7] = [
     }),
     ("node_disk_bytes", "gauge", "The size of the node's log.", |node| node.disk_bytes),
     ("node_disk_available_bytes", "gauge", "Free space on the node's disk.", |node| node.disk_available_bytes),
+    ("node_leaderships_won_total", "counter", "Times that it became a group's leader.", |node| node.leaderships_won),
     ("node_repaired_entries_total", "counter", "Damaged log entries replaced from a peer.", |node| {
         node.repaired_entries
     }),

@@ -185,6 +185,7 @@ pub(super) fn cluster_status(
             draining,
             disk_full: status.disk_full,
             repaired_entries: status.repaired_entries,
+            leaderships_won: status.leaderships_won,
         }
     };
     v1::ClusterStatusResponse {

@@ -142,14 +142,15 @@ impl<T> Session<T> {
                     bytes += pending.bytes;
                 }
             }
-            if self.waves.len() >= EAGER_WAVES
-                && bytes < MAX_WAVE_BYTES.min(FULL_LOAD_BYTES * self.routes.open_shards())
-            {
+            // A small wave costs nearly as much as the large one before it, so it waits for company.
+            let is_eager = |last: &Wave| self.waves.len() < EAGER_WAVES && 2 * bytes >= last.bytes;
+            let is_full = bytes >= MAX_WAVE_BYTES.min(FULL_LOAD_BYTES * self.routes.open_shards());
+            if !is_full && !self.waves.back().is_none_or(is_eager) {
                 return;
             }
             let (loads, requests) = (split(&self.routes, &requests), requests.len());
             let calls = loads.into_iter().map(|load| self.dispatch(load)).collect();
-            self.waves.push_back(Wave { requests, calls });
+            self.waves.push_back(Wave { requests, bytes, calls });
             for (_, pending) in self.queue.range_mut(self.sent..self.sent + requests) {
                 (pending.unsent, pending.unsent_members) = Default::default();
             }

@@ -35,6 +35,7 @@ pub(super) struct Portion {
 
 pub(super) struct Wave {
     pub requests: usize,
+    pub bytes: usize,
     pub calls: VecDeque<(Load, BoxFuture<'static, Answer>)>,
 }
 

@@ -50,6 +50,7 @@ pub(crate) struct Surroundings {
     /// The disk is too full to take records even from a leader.
     pub out_of_space: AtomicBool,
     pub repaired_entries: AtomicU64,
+    pub leaderships_won: AtomicU64,
     /// Groups with a damaged entry that the other zones have already cut off.
     pub beyond_repair: Mutex<BTreeSet<GroupId>>,
 }
@@ -62,6 +63,7 @@ impl Surroundings {
             pacer: pacing::Pacer::new(),
             out_of_space: AtomicBool::new(false),
             repaired_entries: AtomicU64::new(0),
+            leaderships_won: AtomicU64::new(0),
             beyond_repair: Mutex::default(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -100,7 +101,10 @@ impl Role {
 impl Host for Role {
     fn vote_saved(&self, vote: &Vote) {
         let leads_in = (vote.committed && vote.leader_id.node_id == self.id).then_some(vote.leader_id.term);
-        self.allegiance.send_replace(Allegiance { vote: Some(*vote), since: Some(Instant::now()), leads_in });
+        let before = self.allegiance.send_replace(Allegiance { vote: Some(*vote), since: Some(Instant::now()), leads_in });
+        if leads_in.is_some() && leads_in != before.leads_in {
+            self.around.leaderships_won.fetch_add(1, Ordering::Relaxed);
+        }
         self.around.cluster.claim(self.group, leads_in);
     }
 
