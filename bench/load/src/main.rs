@@ -53,9 +53,13 @@ trait Peer: Sized {
     async fn clean_up(self) -> Result<()>;
 }
 
-trait Lane: Send + 'static {
+trait Lane: Send + Sized + 'static {
     /// Returns when the peer has acknowledged every record.
     fn send(&mut self, records: Vec<&'static [u8]>) -> impl Future<Output = Result<()>> + Send;
+
+    fn finish(self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 }
 
 #[derive(Default)]
@@ -76,6 +80,7 @@ async fn write(mut lane: impl Lane, options: Options, pool: &'static [u8], warm_
             tally.latencies.push(sent_at.elapsed());
         }
     }
+    lane.finish().await?;
     Ok(tally)
 }
 
@@ -83,6 +88,8 @@ async fn measure<P: Peer>(options: Options) -> Result<()> {
     let run = fastrand::u32(..);
     let names: Vec<_> = (0..options.partitions).map(|partition| format!("bench-{run}-{partition}")).collect();
     let peer = P::prepare(&names).await?;
+    // A new partition's leader takes a moment to become known everywhere.
+    tokio::time::sleep(Duration::from_millis(300)).await;
     let mut lanes = Vec::new();
     for lane in 0..options.lanes {
         lanes.push(peer.lane(lane % options.partitions, options.batch).await?);

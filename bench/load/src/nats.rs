@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
+use async_nats::jetstream::consumer::pull::MessagesErrorKind;
 use async_nats::jetstream::{Context, ContextBuilder, consumer, stream};
 use bytes::Bytes;
 use futures::StreamExt;
@@ -53,10 +54,16 @@ impl Peer for Nats {
             ..consumer::pull::Config::default()
         };
         let consumer = stream.create_consumer(config).await?;
-        let batches = consumer.stream().max_messages_per_batch(2000).max_bytes_per_batch((32 << 20) / self.streams.len());
-        let mut messages = batches.messages().await?;
-        for _ in 0..expected {
-            messages.next().await.context("the stream ended early")?.map_err(|error| anyhow!(error))?;
+        let batch_bytes = (32 << 20) / self.streams.len();
+        let pull = || consumer.stream().max_messages_per_batch(2000).max_bytes_per_batch(batch_bytes).messages();
+        let (mut messages, mut count) = (pull().await?, 0);
+        while count < expected {
+            match messages.next().await.context("the stream ended early")? {
+                Ok(_) => count += 1,
+                // The new consumer is not yet known on this server.
+                Err(error) if error.kind() == MessagesErrorKind::NoResponders => messages = pull().await?,
+                Err(error) => return Err(error.into()),
+            }
         }
         Ok(stream.cached_info().state.messages)
     }

@@ -135,4 +135,9 @@ impl Lane for Producer<NoDedup> {
         ensure!(confirmations.iter().all(|status| status.confirmed()), "a message was refused");
         Ok(())
     }
+
+    /// Dropping an open producer would block the runtime.
+    async fn finish(self) -> Result<()> {
+        Ok(self.close().await?)
+    }
 }
