@@ -99,8 +99,12 @@ impl AccessKey {
     /// A key with every right, from `ID:SECRET`. The error never repeats the text.
     pub fn parse_admin(text: &str) -> Result<Self> {
         let (id, secret) = text.trim().split_once(':').unwrap_or_default();
-        if check_name("key", id).is_err() || !SECRET_CHARS.contains(&secret.len()) {
-            return Err(Error::invalid("a key is ID:SECRET, with an id of letters, digits, '_', '.' or '-'"));
+        // Or a second line or a remark in a key's file would become part of the secret.
+        let is_plain = SECRET_CHARS.contains(&secret.len()) && secret.bytes().all(|byte| byte.is_ascii_graphic());
+        if check_name("key", id).is_err() || !is_plain {
+            return Err(Error::invalid(
+                "a key is ID:SECRET alone, with an id of letters, digits, '_', '.' or '-', and a secret of ASCII with no spaces",
+            ));
         }
         let grants = vec![Grant { right: Right::Admin, pattern: "*".into() }];
         Ok(Self { id: id.into(), secret: Secret::new(secret), label: "first admin key".into(), grants, created_ms: 0 })

@@ -135,6 +135,7 @@ mod tests {
             ("Action", "NotAction", "NotAction"),
             ("Allow", "Permit", "Permit"),
             (r#""Principal":"*""#, r#""Principal":{"Service":"x"}"#, "Principal"),
+            (r#""Principal":"*""#, r#""Principal":{"AWS":"arn:aws:iam::*:user/K1"}"#, "principal"),
             (r#""Resource":"*""#, r#""Resource":"logs""#, "logs"),
         ] {
             let error = Policy::parse(&format!(r#"{{"Statement":{}}}"#, plain.replace(from, to))).unwrap_err();

@@ -93,10 +93,8 @@ impl Statement {
 fn key_pattern(principal: &str, effect: Verdict) -> Result<Option<String>> {
     let (account, who) = match principal.splitn(6, ':').collect::<Vec<_>>()[..] {
         ["*"] => return Ok(Some("*".into())),
-        [account] if account.len() == ACCOUNT_ID.len() && account.bytes().all(|byte| byte.is_ascii_digit()) => {
-            (account, "root")
-        }
-        ["arn", _, "iam" | "sts", _, account, who] => (account, who),
+        [account] if is_account(account) => (account, "root"),
+        ["arn", _, "iam" | "sts", _, account, who] if is_account(account) => (account, who),
         _ => return Err(refused(format!("the principal {} is no account or IAM ARN", quoted(principal)))),
     };
     match (who, who.strip_prefix("user/")) {
@@ -109,6 +107,10 @@ fn key_pattern(principal: &str, effect: Verdict) -> Result<Option<String>> {
             quoted(principal)
         ))),
     }
+}
+
+fn is_account(text: &str) -> bool {
+    text.len() == ACCOUNT_ID.len() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn resource_pattern(resource: &str) -> Result<String> {
