@@ -187,9 +187,13 @@ impl Gateway {
         self.authorise(does, Subject::Stream(stream, self.caller.consumer.as_deref()))
     }
 
-    /// Whether the caller has `right` on the stream by its grants alone.
-    pub(crate) fn is_granted(&self, right: Right, stream: &str) -> bool {
-        self.with_key(|key| key.has(Some(right), stream)).is_ok_and(|granted| granted.unwrap_or(true))
+    /// Whether the caller could read the stream's records, whatever it was admitted for.
+    pub(crate) fn may_read(&self, stream: &Stream) -> bool {
+        let allows = |key: &AccessKey| {
+            Rule::of("GetRecords")
+                .is_some_and(|rule| access::authorise(key, rule, Subject::Stream(stream, None)).is_ok())
+        };
+        self.with_key(allows).is_ok_and(|allowed| allowed.unwrap_or(true))
     }
 
     /// A stream that takes reads and writes and that the caller may use, perhaps as it was a while

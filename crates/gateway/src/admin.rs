@@ -125,7 +125,7 @@ impl Gateway {
     /// The stream's busiest keys over the last few seconds. Keys are content, so only readers get any.
     pub async fn hot_keys(&self, stream: &Stream) -> Result<Vec<HotKey>> {
         self.authorise_on(None, stream)?;
-        if !self.is_granted(Right::Read, &stream.name) {
+        if !self.may_read(stream) {
             return Ok(Vec::new());
         }
         let loads = self.shared.cluster.loads(Some(&stream.name)).await.unwrap_or_default();
