@@ -19,6 +19,8 @@ use crate::server::tls::PEER_NAME;
 
 /// Only `init` needs it, so it can be kept off the nodes.
 const CA_KEY: &str = "ca.key";
+/// The names that the server certificate was issued for, so that renewing keeps them.
+const HOSTS: &str = "hosts";
 const DAY: Duration = Duration::from_secs(86_400);
 const CA_DAYS: u32 = 7_300;
 /// The longest that Apple's systems accept.
@@ -39,6 +41,8 @@ pub struct InitArgs {
     #[arg(long = "host", env = "TRISTREAM_HOSTS", value_name = "HOST", value_delimiter = ',')]
     hosts: Vec<String>,
     /// Issue the server and peer certificates again under the same CA; running servers pick them up
+    ///
+    /// Without --host, the names stay as they are.
     #[arg(long)]
     renew: bool,
     /// Succeed and change nothing if the folder is already filled
@@ -48,11 +52,12 @@ pub struct InitArgs {
 
 pub fn run(args: InitArgs) -> Result<()> {
     let (dir, shown) = (&args.dir, args.dir.display());
-    let hosts: Vec<String> = LOCAL_HOSTS
-        .into_iter()
-        .map(String::from)
-        .chain(args.hosts.into_iter().filter(|host| !host.is_empty()))
-        .collect();
+    let given: Vec<String> = args.hosts.into_iter().filter(|host| !host.is_empty()).collect();
+    let hosts: Vec<String> = if args.renew && given.is_empty() && dir.join(file::CA_CERTIFICATE).exists() {
+        read_secret(&dir.join(HOSTS))?.lines().map(String::from).collect()
+    } else {
+        LOCAL_HOSTS.into_iter().map(String::from).chain(given).collect()
+    };
     for host in &hosts {
         ensure!(
             ServerName::try_from(host.strip_prefix("*.").unwrap_or(host)).is_ok(),
@@ -119,6 +124,7 @@ fn authority(key: &KeyPair) -> Result<CertificateParams> {
 /// Only the peer certificate is good for client authentication, so the client port's key makes nobody a node.
 fn issue(dir: &Path, issuer: &Issuer<'_, KeyPair>, hosts: Vec<String>) -> Result<()> {
     use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+    write(dir, HOSTS, &format!("{}\n", hosts.join("\n")))?;
     for (name, hosts, purposes, chain_file, key_file) in [
         ("Tristream server", hosts, vec![ServerAuth], file::SERVER_CERTIFICATE, file::SERVER_KEY),
         (
