@@ -18,7 +18,10 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing::Level;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -68,7 +71,10 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     let filter = EnvFilter::new(std::env::var("TRISTREAM_LOG").as_deref().unwrap_or("info,openraft=off"));
     let colours = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colours).init();
+    // Below warnings sled logs the rows that it writes, and the access keys are among them.
+    let cap = Targets::new().with_default(Level::TRACE).with_target("sled", Level::WARN);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colours);
+    logs.finish().with(cap).init();
     exit::report(run(command))
 }
 
