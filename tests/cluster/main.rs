@@ -11,6 +11,7 @@ mod harness;
 mod pipes;
 mod resharding;
 mod retention;
+mod security;
 mod servers;
 mod streams;
 mod subscriptions;

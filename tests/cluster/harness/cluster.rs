@@ -1,5 +1,7 @@
 //! A cluster of real processes, which a test may kill, freeze, wipe and restart.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -30,6 +32,8 @@ pub struct Cluster {
     meters: Vec<Proxy>,
     folder: TempDir,
     pub ports: Ports,
+    /// For every server that is launched from now on.
+    pub environment: HashMap<&'static str, OsString>,
 }
 
 impl Cluster {
@@ -57,7 +61,7 @@ impl Cluster {
         cluster
     }
 
-    async fn unstarted(zones: usize, flags: &str) -> Self {
+    pub async fn unstarted(zones: usize, flags: &str) -> Self {
         Self {
             ports: Ports::claim().await,
             servers: (0..zones).map(|_| None).collect(),
@@ -65,6 +69,7 @@ impl Cluster {
             flags: flags.to_owned(),
             clock_skews_ms: [0; 3],
             meters: Vec::new(),
+            environment: HashMap::new(),
             folder: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
         }
     }
@@ -74,6 +79,7 @@ impl Cluster {
         assert!(self.servers[server].is_none(), "server {server} is running");
         let log = File::options().create(true).append(true).open(self.log_path(server)).unwrap();
         let mut command = self.server_command(server);
+        command.envs(&self.environment);
         self.servers[server] = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
     }
 

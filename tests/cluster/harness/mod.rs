@@ -5,6 +5,7 @@ mod command;
 mod ports;
 mod proxy;
 mod records;
+mod secured;
 mod traffic;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub use command::{Finished, Running, run, tristream};
 pub use ports::Ports;
 pub use proxy::Proxy;
 pub use records::*;
+pub use secured::{Secured, files_under, http_exchange};
 pub use traffic::Traffic;
 
 /// Generous, because the machine may be saturated. No test measures speed.

@@ -4,11 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -24,6 +25,7 @@ use super::secrets::{Certificate, PeerFiles};
 /// The name in every node's peer certificate. Nodes are told apart by their ids, so addresses can change.
 pub const PEER_NAME: &str = "peer.tristream.invalid";
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
+const WARN_EVERY: Duration = Duration::from_secs(30);
 /// rustls works in records of 16 KiB. These keep it from making a system call for each.
 const READ_AHEAD_BYTES: usize = 128 << 10;
 const WRITE_AHEAD_BYTES: usize = 512 << 10;
@@ -74,7 +76,7 @@ pub fn authenticate_incoming(incoming: Incoming, files: PeerFiles) -> Result<Inc
 /// The way to the peers: mutual TLS, or without `files` plain TCP that never leaves this machine.
 pub fn peer_network(files: Option<PeerFiles>) -> Result<Arc<dyn Network>> {
     let Some(files) = files else { return Ok(Arc::new(LoopbackOnly)) };
-    Ok(Arc::new(MutualTls(reloading(peer_paths(&files), move || {
+    let config = reloading(peer_paths(&files), move || {
         let (chain, key) = load(&files.own)?;
         let builder =
             ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13])?;
@@ -82,22 +84,37 @@ pub fn peer_network(files: Option<PeerFiles>) -> Result<Arc<dyn Network>> {
             .with_root_certificates(roots(&files)?)
             .with_client_auth_cert(chain, key)
             .with_context(|| mismatch(&files.own))
-    })?)))
+    })?;
+    Ok(Arc::new(MutualTls { config, warned_at: Mutex::default() }))
 }
 
-struct MutualTls(watch::Receiver<Arc<ClientConfig>>);
+struct MutualTls {
+    config: watch::Receiver<Arc<ClientConfig>>,
+    warned_at: Mutex<Option<Instant>>,
+}
+
+impl MutualTls {
+    /// A peer with a foreign or expired certificate would otherwise look just like one that is down.
+    fn explain(&self, address: &str, error: &io::Error) {
+        let mut warned_at = self.warned_at.lock();
+        if error.kind() == io::ErrorKind::InvalidData && warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            *warned_at = Some(Instant::now());
+            tracing::warn!(address, %error, "TLS with a peer failed; all nodes need current certificates from one CA");
+        }
+    }
+}
 
 impl Network for MutualTls {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
         async move {
             let socket = BufReader::with_capacity(READ_AHEAD_BYTES, Tcp.connect(address).await?);
             let (connector, name) = (
-                TlsConnector::from(self.0.borrow().clone()),
+                TlsConnector::from(self.config.borrow().clone()),
                 ServerName::try_from(PEER_NAME).map_err(io::Error::other)?,
             );
             let connecting =
                 connector.connect_with(name, socket, |connection| connection.set_buffer_limit(Some(WRITE_AHEAD_BYTES)));
-            Ok(Box::new(connecting.await?) as Box<dyn Socket>)
+            Ok(Box::new(connecting.await.inspect_err(|error| self.explain(address, error))?) as Box<dyn Socket>)
         }
         .boxed()
     }

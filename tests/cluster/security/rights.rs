@@ -1,0 +1,214 @@
+//! Every native operation, tried with every kind of key.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ::tristream_client::record;
+use ::tristream_client::v1::*;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use prost::Message;
+use tonic::body::Body;
+use tonic::transport::{Channel, Endpoint};
+use tonic_reflection::pb::v1::ServerReflectionRequest;
+use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
+use tower::ServiceExt;
+use tristream_model::access::{RULES, Secret};
+
+use crate::harness::*;
+
+/// The streams under test all begin with `s-`.
+const GRANTS: [&str; 8] = ["", "admin:other-*", "read:s-*", "write:s-*", "admin:s-*", "read:*", "write:*", "admin:*"];
+/// Which of those are enough, the weakest first. Written apart from the product's own table.
+const ANY_KEY: &[&str] = &GRANTS;
+const SIGHT: &[&str] = &["write:s-*", "read:s-*", "admin:s-*", "read:*", "write:*", "admin:*"];
+const READ: &[&str] = &["read:s-*", "admin:s-*", "read:*", "admin:*"];
+const WRITE: &[&str] = &["write:s-*", "admin:s-*", "write:*", "admin:*"];
+const ADMIN: &[&str] = &["admin:s-*", "admin:*"];
+const CLUSTER_READ: &[&str] = &["read:*", "admin:*"];
+const CLUSTER_ADMIN: &[&str] = &["admin:*"];
+
+const OK: &str = "OK";
+const UNAUTHENTICATED: &str = "UNAUTHENTICATED";
+const DENIED: &str = "PERMISSION_DENIED";
+
+/// Who may make the call, and a valid request about a stream of two shards.
+fn case(method: &str, name: String, node: String, spare_key: String) -> (&'static [&'static str], Vec<u8>) {
+    macro_rules! case {
+        ($enough:ident, $message:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+            ($enough, $message { $($field $(: $value)?,)* ..Default::default() }.encode_to_vec())
+        };
+    }
+    let (stream, shard_id) = (name.clone(), "shardId-000000000000".to_owned());
+    match method {
+        "CreateStream" => case!(ADMIN, CreateStreamRequest { name: format!("{name}-new") }),
+        "DescribeStream" => case!(SIGHT, DescribeStreamRequest { name }),
+        "ListStreams" | "NewProducer" => (ANY_KEY, Vec::new()),
+        "UpdateStream" => case!(ADMIN, UpdateStreamRequest { name, retention_seconds: Some(600) }),
+        "DeleteStream" => (ADMIN, DeleteStreamRequest { name }.encode_to_vec()),
+        "ListShards" => case!(SIGHT, ListShardsRequest { stream }),
+        "SplitShard" => case!(ADMIN, SplitShardRequest { stream, shard_id }),
+        "MergeShards" => {
+            let adjacent_shard_id = "shardId-000000000001".into();
+            (ADMIN, MergeShardsRequest { stream, shard_id, adjacent_shard_id }.encode_to_vec())
+        }
+        "SetShardCount" => (ADMIN, SetShardCountRequest { stream, shards: 3 }.encode_to_vec()),
+        "PutRecord" => case!(WRITE, PutRecordRequest { stream, record: Some(record("k", "v")) }),
+        "PutRecords" | "PutStream" => case!(WRITE, PutRecordsRequest { stream, records: numbered(0..1) }),
+        "Read" => case!(READ, ReadRequest { stream, shard_id }),
+        "Subscribe" => case!(READ, SubscribeRequest { stream, stop_at_tip: true }),
+        "ClusterStatus" => (CLUSTER_READ, Vec::new()),
+        "DrainNode" => (CLUSTER_ADMIN, DrainNodeRequest { id: node, cancel: true }.encode_to_vec()),
+        "RemoveNode" => (CLUSTER_ADMIN, RemoveNodeRequest { id: node }.encode_to_vec()),
+        "CreateKey" | "ListKeys" => (CLUSTER_ADMIN, Vec::new()),
+        "RevokeKey" => (CLUSTER_ADMIN, RevokeKeyRequest { id: spare_key }.encode_to_vec()),
+        "ServerReflectionInfo" => {
+            let question = MessageRequest::ListServices(String::new());
+            case!(ANY_KEY, ServerReflectionRequest { message_request: Some(question) })
+        }
+        _ => panic!("say here who may call {method}"),
+    }
+}
+
+/// Every service and method on the port, but for health.
+fn methods() -> Vec<(String, String)> {
+    let sets = [
+        tristream_proto::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+    ];
+    let mut methods = Vec::new();
+    for file in sets.into_iter().flat_map(|set| prost_types::FileDescriptorSet::decode(set).unwrap().file) {
+        for service in &file.service {
+            let name = format!("{}.{}", file.package(), service.name());
+            methods.extend(service.method.iter().map(|method| (name.clone(), method.name().to_owned())));
+        }
+    }
+    methods
+}
+
+fn token(key: &str, minutes_off: i64) -> String {
+    let (id, secret) = key.split_once(':').unwrap();
+    let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
+    tristream_proto::token::sign(id, &Secret::new(secret), now_ms.saturating_add_signed(minutes_off * 60_000))
+}
+
+fn basic(key: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(key))
+}
+
+/// HTTP/2 over TLS, with no ALPN.
+async fn channel(cluster: &Secured) -> Channel {
+    let socket = Mutex::new(Some(cluster.tls(cluster.ports.client(0), "localhost").await.unwrap()));
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(socket.lock().unwrap().take().map(TokioIo::new).ok_or("the connection broke"))
+    });
+    Endpoint::from_static("http://localhost").connect_with_connector(connector).await.unwrap()
+}
+
+/// Returns `OK`, or the error's name.
+async fn call(channel: &Channel, path: &str, authorization: &str, message: &[u8]) -> String {
+    let framed = Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), message].concat());
+    let mut request = http::Request::post(path).header("content-type", "application/grpc").header("te", "trailers");
+    if !authorization.is_empty() {
+        request = request.header("authorization", authorization);
+    }
+    let response = channel.clone().oneshot(request.body(Body::new(Full::new(framed))).unwrap()).await.unwrap();
+    let (head, body) = response.into_parts();
+    let ending = match head.headers.contains_key("grpc-status") {
+        true => head.headers,
+        false => in_time("the call ends", body.collect()).await.unwrap().trailers().unwrap().clone(),
+    };
+    match ending.get("tristream-error") {
+        None if ending["grpc-status"] == "0" => OK.into(),
+        None => format!("{ending:?}"),
+        Some(name) => name.to_str().unwrap().into(),
+    }
+}
+
+struct Callers {
+    /// Values of `authorization` that must admit nobody.
+    strangers: Vec<String>,
+    keys: Vec<(&'static str, String)>,
+}
+
+impl Callers {
+    async fn of(cluster: &Secured) -> Self {
+        let (admin, revoked) = (cluster.secret("admin.key"), cluster.new_key("admin:*").await);
+        cluster.revoke(&revoked).await;
+        let mut strangers = vec![String::new(), "Bearer x".into(), token(&admin, 20), token(&admin, -20)];
+        for key in [format!("{admin}x"), format!("X{admin}"), revoked] {
+            strangers.extend([token(&key, 0), basic(&key)]);
+        }
+        let mut keys = Vec::new();
+        for grant in GRANTS {
+            keys.push((grant, cluster.new_key(grant).await));
+        }
+        Self { strangers, keys }
+    }
+}
+
+#[test]
+fn the_rules_name_exactly_the_operations_of_the_front_doors() {
+    let mut served: BTreeSet<_> = methods().into_iter().map(|(_, method)| method).collect();
+    served.extend(tristream_aws::OPERATIONS.iter().filter(|it| it.is_served()).map(|it| it.name.to_owned()));
+    served.extend(["GetCallerIdentity", "Metrics"].map(String::from));
+    assert_eq!(served, RULES.iter().map(|rule| rule.operation.to_owned()).collect());
+}
+
+#[tokio::test]
+async fn every_grpc_call_needs_a_valid_key_with_enough_rights() {
+    let cluster = Secured::started(1).await;
+    let (admin, channel, callers) = (cluster.admin(0).await, channel(&cluster).await, Callers::of(&cluster).await);
+    let node = admin.cluster_status().await.unwrap().nodes.remove(0).id;
+    let spare_key = admin.create_key("", Vec::new()).await.unwrap().id;
+    for (number, (service, method)) in methods().into_iter().enumerate() {
+        let (stream, path) = (format!("s-{number}"), format!("/{service}/{method}"));
+        create(&admin, &stream, 2).await;
+        let before = admin.describe_stream(&stream).await.unwrap();
+        let (enough, request) = case(&method, stream.clone(), node.clone(), spare_key.clone());
+        for stranger in &callers.strangers {
+            assert_eq!(call(&channel, &path, stranger, &request).await, UNAUTHENTICATED, "{path} with {stranger:?}");
+        }
+        // A caller without rights does not learn whether the stream exists.
+        let (_, about_no_stream) = case(&method, "s-none".into(), node.clone(), spare_key.clone());
+        for (grant, key) in callers.keys.iter().filter(|(grant, _)| !enough.contains(grant)) {
+            for request in [&request, &about_no_stream] {
+                assert_eq!(call(&channel, &path, &token(key, 0), request).await, DENIED, "{path} with {grant:?}");
+            }
+        }
+        assert_eq!(admin.describe_stream(&stream).await.unwrap(), before, "{path}");
+        assert_eq!(read_all(&admin, &stream).await, [], "{path}");
+
+        let (_, weakest) = callers.keys.iter().find(|(grant, _)| *grant == enough[0]).unwrap();
+        // The only node cannot be removed, and it takes the right to be told so.
+        let expected = if method == "RemoveNode" { "CONFLICT" } else { OK };
+        assert_eq!(call(&channel, &path, &token(weakest, 10), &request).await, expected, "{path}");
+    }
+    assert_eq!(call(&channel, "/grpc.health.v1.Health/Check", "", &[]).await, OK);
+    let unknown = call(&channel, "/tristream.v1.Tristream/Other", &token(&cluster.secret("admin.key"), 0), &[]).await;
+    assert_eq!(unknown, DENIED);
+}
+
+#[tokio::test]
+async fn metrics_need_the_read_right_on_everything() {
+    let cluster = Secured::started(1).await;
+    let callers = Callers::of(&cluster).await;
+    let ask = async |authorization: &str| {
+        let socket = cluster.tls(cluster.ports.client(0), "localhost").await.unwrap();
+        let head = format!("GET /metrics HTTP/1.1\r\nHost: localhost\r\nAuthorization: {authorization}");
+        let (status, response) = http_exchange(socket, &head).await;
+        assert_eq!(status == 200, response.contains("tristream_node_up{"), "{response}");
+        status
+    };
+    for stranger in &callers.strangers {
+        assert_eq!(ask(stranger).await, 401, "{stranger}");
+    }
+    for (grant, key) in &callers.keys {
+        let expected = if CLUSTER_READ.contains(grant) { 200 } else { 403 };
+        assert_eq!([ask(&token(key, 0)).await, ask(&basic(key)).await], [expected; 2], "{grant}");
+    }
+}
