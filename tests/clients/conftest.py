@@ -22,6 +22,12 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def secured(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("secured"), secured=True) as cluster:
+        yield cluster
+
+
 @pytest.fixture
 def own_cluster(tmp_path):
     """For a test that kills zones or measures them."""

@@ -28,3 +28,14 @@ def test_the_cli_writes_and_reads_across_the_loss_of_a_zone(own_cluster, balance
     assert len(aws("kinesis list-shards --stream-name s --page-size 1")["Shards"]) == 3
     aws("kinesis delete-stream --stream-name s")
     assert "ResourceNotFoundException" in aws("kinesis describe-stream --stream-name s", check=False)
+
+
+def test_the_cli_is_admitted_over_tls_only_with_the_right_secret(secured):
+    def identify(secret):
+        settings = {"AWS_ENDPOINT_URL": secured.url(), "AWS_CA_BUNDLE": secured.ca_file}
+        settings |= {"AWS_ACCESS_KEY_ID": secured.admin_key.id, "AWS_SECRET_ACCESS_KEY": secret}
+        command = [os.environ["CLIENT_AWS_CLI"], "sts", "get-caller-identity"]
+        return subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=180, check=False)
+
+    assert json.loads(identify(secured.admin_key.secret).stdout)["UserId"] == secured.admin_key.id
+    assert b"InvalidSignatureException" in identify("wrong").stderr

@@ -17,8 +17,13 @@ def java(tmp_path_factory):
     return ["java", "-XX:TieredStopAtLevel=1", logging, "-cp", f"{classes}:{jars}", "JavaClient"]
 
 
-def test_java_polls_and_subscribes_in_cbor_and_sees_the_times_that_boto3_sees(java, cluster, kinesis, name):
-    reported = dict(reports(cluster.url(), *java, "tour", name))
+def test_java_signs_polls_and_subscribes_over_tls_and_sees_the_times_that_boto3_sees(java, secured, name, tmp_path):
+    store, kinesis, key = tmp_path / "trusted", sdk.signing_client(secured), secured.admin_key
+    keytool = ["keytool", "-importcert", "-noprompt", "-storepass", "public", "-keystore", store]
+    subprocess.run([*keytool, "-file", secured.ca_file], check=True)
+    trust = f"-Djavax.net.ssl.trustStore={store} -Djavax.net.ssl.trustStorePassword=public"
+    settings = {"JAVA_TOOL_OPTIONS": trust, "AWS_ACCESS_KEY_ID": key.id, "AWS_SECRET_ACCESS_KEY": key.secret}
+    reported = dict(reports(secured.url(), *java, "tour", name, **settings))
     records = [
         [
             r["SequenceNumber"],

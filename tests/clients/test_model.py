@@ -15,7 +15,6 @@ from support.sdk import shard_id
 
 MODEL = botocore.session.get_session().get_service_model("kinesis")
 REFUSED = {name for name in MODEL.operation_names if "Queue" in name or "Channel" in name}
-REFUSED |= {"PutResourcePolicy", "StartStreamEncryption"}
 # The model's limits hold for requests. AWS, too, replies with 0 failures and with no metrics.
 MAY_BE_EMPTY = {"FailedRecordCount", "ShardLevelMetrics", "CurrentShardLevelMetrics", "DesiredShardLevelMetrics"}
 
@@ -85,7 +84,8 @@ def tour(call, kinesis, name):
     call("EnableEnhancedMonitoring", **stream, ShardLevelMetrics=["ALL"])
     call("DisableEnhancedMonitoring", **stream, ShardLevelMetrics=["IncomingBytes"])
     call("UpdateMaxRecordSize", **by_arn, MaxRecordSizeInKiB=2048)
-    call("StopStreamEncryption", **stream, EncryptionType="KMS", KeyId="alias/aws/kinesis")
+    call("StartStreamEncryption", **stream, EncryptionType="KMS", KeyId="alias/aws/kinesis")
+    call("PutResourcePolicy", **resource, Policy=sdk.policy("Allow", "SOMEONE", "kinesis:Get*", sdk.arn(name)))
     call("GetResourcePolicy", **resource)
     call("DeleteResourcePolicy", **resource)
     call("AddTagsToStream", **stream, Tags={"a": "1"})
@@ -120,6 +120,7 @@ def tour(call, kinesis, name):
     call("UpdateStreamWarmThroughput", **stream, WarmThroughputMiBps=10)
     call("UpdateStreamRecordDistributionStrategy", **by_arn, RecordDistributionStrategy="AUTO")
     call("DescribeStreamSummary", **stream)
+    call("StopStreamEncryption", **stream, EncryptionType="KMS", KeyId="alias/aws/kinesis")
     call("DeleteStream", **stream)
     call("UpdateAccountSettings", MinimumThroughputBillingCommitment={"Status": "DISABLED"})
 

@@ -7,12 +7,17 @@ import time
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 T = TypeVar("T")
 ZONES = "abc"
 # Each test run has a network namespace to itself, so every port is free.
 PORTS = itertools.count(20_000)
+
+
+class Key(NamedTuple):
+    id: str
+    secret: str
 
 
 def eventually(attempt: Callable[[], T | None], seconds: float = 90) -> T:
@@ -26,8 +31,12 @@ def eventually(attempt: Callable[[], T | None], seconds: float = 90) -> T:
 
 
 class Cluster:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """It has a master key. If `secured`, it has TLS and access keys too."""
+
+    def __init__(self, folder: Path, secured: bool = False) -> None:
+        self.folder, self.secured = folder, secured
+        self.secrets = folder / "secrets"
+        subprocess.run([os.environ["TRISTREAM_BINARY"], "init", self.secrets], check=True, capture_output=True)
         self.ports = {zone: next(PORTS) for zone in ZONES}
         self.peers = {zone: f"127.0.0.1:{next(PORTS)}" for zone in ZONES}
         self.nodes: dict[str, subprocess.Popen[bytes]] = {}
@@ -43,13 +52,15 @@ class Cluster:
             raise RuntimeError(f"zones {crashed} stopped by themselves; their logs are in {self.folder}")
 
     def url(self, zone: str = "a") -> str:
-        return f"http://127.0.0.1:{self.ports[zone]}"
+        return f"{'https' if self.secured else 'http'}://127.0.0.1:{self.ports[zone]}"
 
     def start(self, zones: str) -> None:
         for zone in zones:
             command = [os.environ["TRISTREAM_BINARY"], "serve", f"--data-dir={self.folder / zone}", f"--zone={zone}"]
             command += [f"--listen=127.0.0.1:{self.ports[zone]}", f"--peer-listen={self.peers[zone]}"]
             command += [f"--join={','.join(self.peers.values())}", "--stop-with-stdin"]
+            command += [f"--master-key-file={self.secrets / 'master.key'}"]
+            command += [f"--secrets-dir={self.secrets}"] if self.secured else []
             with (self.folder / f"{zone}.log").open("ab") as log:
                 self.nodes[zone] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
         eventually(lambda: all(self.is_ready(zone) for zone in zones))
@@ -62,7 +73,7 @@ class Cluster:
 
     def is_ready(self, zone: str) -> bool:
         try:
-            with urllib.request.urlopen(f"{self.url(zone)}/readyz", timeout=10):
+            with urllib.request.urlopen(f"http://127.0.0.1:{self.ports[zone]}/readyz", timeout=10):
                 return True
         except OSError:
             return False
@@ -71,7 +82,21 @@ class Cluster:
         status = Path(f"/proc/{self.nodes[zone].pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) // 1024
 
-    def command(self, *arguments: str) -> None:
-        """Runs Tristream's own command line."""
+    def command(self, *arguments: str, key: Key | None = None) -> str:
+        """Runs Tristream's own command line, by default with the admin key."""
         environment = {"TRISTREAM_ENDPOINT": self.url()}
-        subprocess.run([os.environ["TRISTREAM_BINARY"], *arguments], env=environment, check=True, timeout=90)
+        if self.secured:
+            environment |= {"TRISTREAM_CA_FILE": self.ca_file, "TRISTREAM_ACCESS_KEY": ":".join(key or self.admin_key)}
+        command = [os.environ["TRISTREAM_BINARY"], *arguments]
+        return subprocess.check_output(command, env=environment, text=True, timeout=90)
+
+    @property
+    def ca_file(self) -> str:
+        return str(self.secrets / "ca.pem")
+
+    @property
+    def admin_key(self) -> Key:
+        return Key(*(self.secrets / "admin.key").read_text().strip().split(":"))
+
+    def new_key(self, *grants: str) -> Key:
+        return Key(*self.command("key", "create", *grants).strip().split(":"))

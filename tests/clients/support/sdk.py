@@ -1,5 +1,6 @@
 """boto3, and the steps that many tests take with it."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-from .cluster import eventually
+from .cluster import Cluster, Key, eventually
 
 Json = dict[str, Any]
 ACCOUNT = "000000000000"
@@ -20,8 +21,22 @@ def client(url: str, service: str = "kinesis", region: str = "us-east-1", retrie
     return boto3.client(service, endpoint_url=url, region_name=region, config=config)
 
 
+def signing_client(cluster: Cluster, key: Key | None = None, service: str = "kinesis", zone: str = "a") -> Any:
+    """For a secured cluster; by default with its admin key."""
+    key_id, secret = key or cluster.admin_key
+    keys = {"aws_access_key_id": key_id, "aws_secret_access_key": secret}
+    config = Config(retries={"total_max_attempts": 1})
+    return boto3.client(service, endpoint_url=cluster.url(zone), verify=cluster.ca_file, config=config, **keys)
+
+
 def arn(stream: str) -> str:
     return f"arn:aws:kinesis:us-east-1:{ACCOUNT}:stream/{stream}"
+
+
+def policy(effect: str, key_id: str, action: str, resource: str, **more: object) -> str:
+    principal = {"AWS": f"arn:aws:iam::{ACCOUNT}:user/{key_id}"}
+    statement = {"Effect": effect, "Principal": principal, "Action": action, "Resource": resource, **more}
+    return json.dumps({"Version": "2012-10-17", "Statement": [statement]})
 
 
 def shard_id(number: int) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import socket
+import ssl
 from collections.abc import Generator
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,7 +15,12 @@ import cbor2
 import h2.config
 import h2.connection
 import h2.events
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from botocore.eventstream import EventStreamBuffer
+
+from .cluster import Key
 
 Headers = dict[str, str]
 # The response's headers, then the pieces of its body.
@@ -22,22 +28,24 @@ Exchange = Generator[Any, None, None]
 TIMEOUT_SECONDS = 90
 
 
-def over_http1(port: int, headers: Headers, body: bytes) -> Exchange:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_SECONDS)) as connection:
+def over_http1(peer: socket.socket, port: int, headers: Headers, body: bytes) -> Exchange:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.sock = peer
         connection.request("POST", "/", body, headers)
         response = connection.getresponse()
         yield {":status": str(response.status)} | {name.lower(): value for name, value in response.getheaders()}
         yield from iter(lambda: response.read1(1 << 16), b"")
 
 
-def over_http2(port: int, headers: Headers, body: bytes) -> Exchange:
+def over_http2(peer: socket.socket, port: int, headers: Headers, body: bytes) -> Exchange:
     """With prior knowledge, and with no stated length."""
     connection = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding="utf-8"))
     connection.initiate_connection()
-    request = {":method": "POST", ":scheme": "http", ":authority": f"127.0.0.1:{port}", ":path": "/"} | headers
+    scheme = "https" if isinstance(peer, ssl.SSLSocket) else "http"
+    request = {":method": "POST", ":scheme": scheme, ":authority": f"127.0.0.1:{port}", ":path": "/"} | headers
     connection.send_headers(1, list(request.items()), end_stream=not body)
     unsent = memoryview(body)
-    with socket.create_connection(("127.0.0.1", port), timeout=TIMEOUT_SECONDS) as peer:
+    with peer:
         while True:
             while unsent and (room := min(connection.local_flow_control_window(1), connection.max_outbound_frame_size)):
                 connection.send_data(1, bytes(unsent[:room]), end_stream=len(unsent) <= room)
@@ -86,6 +94,8 @@ class Wire:
     port: int
     encoding: str = "json"
     http_version: int = 1
+    tls: ssl.SSLContext | None = None
+    key: Key | None = None
 
     @property
     def content_type(self) -> str:
@@ -101,7 +111,16 @@ class Wire:
         """A request that is bytes is sent as it is."""
         own = {"content-type": self.content_type, "x-amz-target": f"Kinesis_20131202.{operation}"}
         send = over_http1 if self.http_version == 1 else over_http2
-        return send(self.port, own | (headers or {}), request if isinstance(request, bytes) else self.encode(request))
+        body, headers = request if isinstance(request, bytes) else self.encode(request), own | (headers or {})
+        if self.key:
+            signed = AWSRequest("POST", f"http://127.0.0.1:{self.port}/", headers, body)
+            SigV4Auth(Credentials(*self.key), "kinesis", "us-east-1").add_auth(signed)
+            headers = {name.lower(): value for name, value in signed.headers.items()}
+        return send(self.connect(), self.port, headers, body)
+
+    def connect(self) -> socket.socket:
+        peer = socket.create_connection(("127.0.0.1", self.port), timeout=TIMEOUT_SECONDS)
+        return self.tls.wrap_socket(peer, server_hostname="127.0.0.1") if self.tls else peer
 
     def call(self, operation: str, request: object, headers: Headers | None = None) -> Response:
         head, *pieces = self.exchange(operation, request, headers)
