@@ -40,7 +40,8 @@ async fn what_is_put_while_encryption_is_on_is_nowhere_on_disk_in_the_clear() {
 
     let master = cluster.secret("master.key");
     for folder in ZONES.map(|zone| cluster.data_dir(zone)) {
-        for open in ["before-key", "before-data-7", "between-key", "between-data-7"] {
+        // Compression leaves the first occurrence of a text as it is.
+        for open in ["before-key", "between-key"] {
             assert!(lies_in(&folder, open.as_bytes()), "{open} is not in {folder:?}");
         }
         for hidden in [b"covered", master.as_bytes(), &hex::decode(&master).unwrap()] {

@@ -1,0 +1,26 @@
+# From the repository's root:  docker build -f deploy/Dockerfile -t tristream .
+
+# It needs a shell, coreutils, grep and ldd; and Rust and a C compiler unless BINARY is given.
+ARG BUILD_IMAGE=rust:1.95-bookworm
+
+FROM ${BUILD_IMAGE} AS build
+# A finished binary within BUILD_IMAGE, to use instead of compiling.
+ARG BINARY=
+COPY . /source
+WORKDIR /source
+RUN if [ -z "$BINARY" ]; then cargo build --release --locked; fi
+RUN install -D "${BINARY:-target/release/tristream}" /image/usr/local/bin/tristream \
+ && for library in $(ldd /image/usr/local/bin/tristream | grep -o '/[^ ]*'); do \
+        install -D "$library" "/image$library" || exit; \
+    done \
+ && install -d -o 10001 -g 10001 -m 700 /image/data /image/secrets
+
+FROM scratch
+COPY --from=build /image/ /
+USER 10001:10001
+ENV TRISTREAM_DATA_DIR=/data TRISTREAM_LISTEN=0.0.0.0:4567
+EXPOSE 4567
+HEALTHCHECK --interval=2s --timeout=5s --start-period=60s --retries=5 \
+    CMD ["/usr/local/bin/tristream", "cluster", "ready"]
+ENTRYPOINT ["/usr/local/bin/tristream"]
+CMD ["serve"]
