@@ -1,4 +1,5 @@
 //! Times PutRecords, GetRecords and PutRecord over HTTP/1.1, on a stream that it makes and deletes.
+//! It prints a JSON object for each.
 //!
 //! `cargo run --release -p tristream-aws --example aws_load -- --cbor`
 
@@ -16,9 +17,16 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
+const OPERATIONS: [&str; 3] = ["PutRecords", "GetRecords", "PutRecord"];
+/// Calls that begin this early are not counted.
+const WARM_UP: Duration = Duration::from_secs(1);
+
 /// Times PutRecords, GetRecords and PutRecord on a running server
 #[derive(Parser, Clone)]
 struct Options {
+    /// What to time, in this order
+    #[arg(default_values = OPERATIONS, value_parser = OPERATIONS)]
+    operations: Vec<String>,
     /// The gateways, which the connections take in turn
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = "127.0.0.1:4567")]
     address: Vec<String>,
@@ -113,10 +121,11 @@ fn write_cbor(encoder: &mut minicbor::Encoder<Vec<u8>>, name: &str, value: &Valu
 async fn work(
     options: Options,
     stream: String,
-    operation: &str,
+    operation: String,
     number: u32,
-    until: Instant,
+    warm_at: Instant,
 ) -> Result<Vec<(usize, Duration)>> {
+    let (operation, until) = (operation.as_str(), warm_at + Duration::from_secs(options.seconds));
     let mut connection = Connection::open(&options, number).await?;
     let record = || {
         let data: Vec<u8> = (0..options.record_bytes).map(|_| fastrand::u8(..)).collect();
@@ -141,7 +150,7 @@ async fn work(
         let took = began.elapsed();
         // Only a record that was stored or read has one.
         let records = memmem::find_iter(&reply, "SequenceNumber").count();
-        calls.push((records, took));
+        calls.extend((began >= warm_at).then_some((records, took)));
         if operation == "GetRecords" {
             let next = json!({ "ShardIterator": connection.iterator_in(&reply)? });
             body = if records == 0 { first.clone() } else { connection.encode(&next)? };
@@ -150,11 +159,10 @@ async fn work(
     Ok(calls)
 }
 
-async fn measure(options: &Options, stream: &str, operation: &'static str) -> Result<()> {
-    let (began, mut workers, mut calls) = (Instant::now(), JoinSet::new(), Vec::new());
-    let until = began + Duration::from_secs(options.seconds);
+async fn measure(options: &Options, stream: &str, operation: &str) -> Result<()> {
+    let (began, mut workers, mut calls) = (Instant::now() + WARM_UP, JoinSet::new(), Vec::new());
     for number in 0..options.connections {
-        workers.spawn(work(options.clone(), stream.into(), operation, number, until));
+        workers.spawn(work(options.clone(), stream.into(), operation.into(), number, began));
     }
     while let Some(done) = workers.join_next().await {
         calls.extend(done??);
@@ -162,13 +170,9 @@ async fn measure(options: &Options, stream: &str, operation: &'static str) -> Re
     ensure!(!calls.is_empty(), "no call was made; raise --seconds");
     let seconds = began.elapsed().as_secs_f64();
     let records = calls.iter().map(|(records, _)| *records).sum::<usize>() as f64 / seconds;
-    let mib = records * options.record_bytes as f64 / f64::from(1 << 20);
     calls.sort_by_key(|(_, took)| *took);
-    let [p50, p99] = [50, 99].map(|percent| calls[calls.len() * percent / 100].1);
-    let rate = calls.len() as f64 / seconds;
-    println!(
-        "{operation:<10} {rate:>7.0} calls/s {records:>9.0} records/s {mib:>7.1} MiB/s  p50 {p50:.1?}  p99 {p99:.1?}"
-    );
+    let [p50, p99] = [50, 99].map(|percent| calls[calls.len() * percent / 100].1.as_secs_f64() * 1000.0);
+    println!("{}", json!({ "operation": operation, "records_per_second": records, "p50_ms": p50, "p99_ms": p99 }));
     Ok(())
 }
 
@@ -183,7 +187,7 @@ async fn main() -> Result<()> {
     control("CreateStream", json!({ "StreamName": stream, "ShardCount": options.shards, "StreamModeDetails": mode }))
         .await?;
     let measuring = async {
-        for operation in ["PutRecords", "GetRecords", "PutRecord"] {
+        for operation in &options.operations {
             measure(&options, &stream, operation).await?;
         }
         Ok(())

@@ -121,8 +121,11 @@ fn free_addresses(first: SocketAddr) -> anyhow::Result<Vec<SocketAddr>> {
 }
 
 fn spawn(zone: &Zone) -> anyhow::Result<Child> {
+    // Three zones share this machine's cores, and threads that only wait for one slow the others.
+    let threads = std::thread::available_parallelism()?.get().div_ceil(3);
     Command::new(std::env::current_exe()?)
         .args(&zone.arguments)
+        .env("TOKIO_WORKER_THREADS", threads.to_string())
         // The pipe closes however this process ends, so no zone is left behind.
         .arg("--stop-with-stdin")
         .stdin(Stdio::piped())
