@@ -191,6 +191,7 @@ def break_things_under_load() -> None:
 
 def come_back_with_the_same_secrets_and_records() -> None:
     key = (CLIENT / "admin.key").read_text()
+    assert "zone-a" in compose("run", "--rm", "-T", "init", "init", "/secrets", "--renew")
     compose("down")
     run(DEPLOY / "up", CLIENT)
     assert (CLIENT / "admin.key").read_text() == key
