@@ -36,7 +36,9 @@ def test_an_oversized_body_gets_413_that_its_sender_can_read(wire):
 
 
 def test_a_stated_length_past_the_limit_is_refused_before_the_body_is_sent(cluster):
-    head = b"POST / HTTP/1.1\r\nHost: a\r\nX-Amz-Target: Kinesis_20131202.PutRecord\r\nContent-Length: %d\r\n\r\n"
+    head = (
+        b"POST / HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: Kinesis_20131202.PutRecord\r\nContent-Length: %d\r\n\r\n"
+    )
     with socket.create_connection(("127.0.0.1", cluster.ports["a"]), timeout=60) as connection:
         connection.sendall(head % 10**12)
         assert connection.recv(100).startswith(b"HTTP/1.1 413")

@@ -12,7 +12,7 @@ def test_a_subscription_an_iterator_and_a_token_last_five_minutes_and_a_stalled_
     position, token = sdk.iterator(kinesis, name), kinesis.list_shards(StreamName=name, MaxResults=1)["NextToken"]
     stalled = socket.create_connection(("127.0.0.1", cluster.ports["a"]), timeout=10)
     stalled.sendall(
-        b"POST / HTTP/1.1\r\nHost: a\r\nX-Amz-Target: Kinesis_20131202.PutRecord\r\nContent-Length: 9\r\n\r\n{"
+        b"POST / HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: Kinesis_20131202.PutRecord\r\nContent-Length: 9\r\n\r\n{"
     )
 
     began, events = time.monotonic(), []
