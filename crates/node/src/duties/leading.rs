@@ -96,6 +96,17 @@ impl Roster {
             placement.iter().filter_map(|id| Some((fitness(id)?, *id))).min_by_key(|(fitness, _)| *fitness)?;
         (best != own).then_some(Change::HandOver(best))
     }
+
+    /// A leader never votes itself out: it hands over, and its successor does that. If no voter
+    /// stays that could succeed it, the new ones first vote beside it.
+    fn keeping_leader(&self, own: ReplicaId, change: Change) -> Option<Change> {
+        match change {
+            Change::SetVoters(voters) if !voters.contains(&own) => {
+                voters.is_disjoint(&self.voters).then(|| Change::SetVoters(&voters | &self.voters))
+            }
+            change => Some(change),
+        }
+    }
 }
 
 pub(super) async fn run(node: Arc<Core>) {
@@ -113,10 +124,9 @@ pub(super) async fn run(node: Arc<Core>) {
             let Some(replica) = node.replica(group).filter(|_| !changing.contains(&group)) else { continue };
             let (roster, placement, id) = (Roster::of(&replica), node.placement(&catalog, &replica), replica.role.id);
             let followers = if group == CONTROL_GROUP { &everyone[..] } else { &[] };
-            // A leader never votes itself out: it hands over, and its successor does that.
             let is_placed = placement.contains(&id);
             let change = roster.membership_change(&placement, followers).filter(|_| !own.leaving);
-            let change = change.filter(|change| is_placed || !matches!(change, Change::SetVoters(_)));
+            let change = change.and_then(|change| roster.keeping_leader(id, change));
             let change =
                 change.or_else(|| roster.successor(id, &placement, &standings).filter(|_| may_move || !is_placed));
             is_waiting |= placement.iter().any(|id| roster.learners.contains(id));
@@ -188,6 +198,16 @@ mod tests {
         roster.level.insert(9);
         assert_eq!(roster.membership_change(&[1, 2, 9], &[]), Some(Change::SetVoters([1, 2, 9].into())));
         assert_eq!(roster.membership_change(&[1, 2, 3], &[]), Some(Change::RemoveLearners([9].into())));
+    }
+
+    #[test]
+    fn a_lone_voter_that_must_move_first_gets_a_successor() {
+        let set = |voters: &[ReplicaId]| Change::SetVoters(voters.iter().copied().collect());
+        let mut roster = Roster { voters: [1].into(), ..Roster::default() };
+        assert_eq!(roster.keeping_leader(1, set(&[9])), Some(set(&[1, 9])));
+        roster.voters.insert(9);
+        assert_eq!(roster.keeping_leader(1, set(&[9])), None);
+        assert_eq!(roster.keeping_leader(9, set(&[9])), Some(set(&[9])));
     }
 
     const A: NodeId = 1 << 16;
