@@ -88,8 +88,10 @@ impl Roster {
         let fitness = |id: &ReplicaId| {
             let standing = standing_of(node_of(*id))?;
             let able = self.voters.contains(id) && self.level.contains(id) && standing.caught_up && !standing.leaving;
-            let mutual =
-                |other: &&NodeId| standing_of(**other).is_none_or(|theirs| theirs.reaches.contains(&node_of(*id)));
+            // A node that is not up, as seen from here, may yet reach the others, but it does not reach us.
+            let mutual = |other: &&NodeId| {
+                standing_of(**other).map_or(*id != own, |theirs| theirs.reaches.contains(&node_of(*id)))
+            };
             (able || *id == own).then(|| (standing.leaving, Reverse(standing.reaches.iter().filter(mutual).count())))
         };
         let (_, best) =
@@ -203,6 +205,8 @@ mod tests {
         let cut = [(A, standing(&[C])), (B, standing(&[C])), (C, standing(&[A, B]))];
         assert_eq!(roster.successor(A, &[A, B, C], &[cut[0].clone(), cut[2].clone()]), Some(Change::HandOver(C)));
         assert_eq!(roster.successor(C, &[A, B, C], &cut), None);
+        let a_cannot_call_b = [(B, standing(&[A, C])), (C, standing(&[A, B]))];
+        assert_eq!(roster.successor(B, &[B, A, C], &a_cannot_call_b), Some(Change::HandOver(C)));
         roster.level.remove(&A);
         assert_eq!(roster.successor(B, &[A, B, C], &whole), None);
     }
