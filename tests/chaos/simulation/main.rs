@@ -3,8 +3,10 @@
 mod gateways;
 mod machine;
 mod network;
+mod probes;
 mod process;
 mod random;
+mod scenarios;
 mod world;
 
 use std::ops::Range;

@@ -6,9 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tristream_chaos::{History, Plan, StreamPlan, Summary, Workload};
-use tristream_gateway::{ClusterStatus, Gateway};
-use tristream_model::{NodeId, Result};
+use tristream_chaos::{History, Plan, StreamPlan, Workload};
 use tristream_node::NodeError;
 use tristream_raft_log::Options;
 use tristream_raft_log::fs::{FileSystem, SimulatedFileSystem};
@@ -31,9 +29,9 @@ pub struct World {
     pub gateways: Arc<Gateways>,
     pub history: Arc<History>,
     pub now_ms: u64,
-    seed: u64,
+    pub seed: u64,
     log: Options,
-    workload: Option<Arc<Workload<Gateways>>>,
+    pub workload: Option<Arc<Workload<Gateways>>>,
     callers: Process,
 }
 
@@ -79,13 +77,18 @@ impl World {
         Self::new(seed, &ZONES.map(Kind::Zone))
     }
 
+    /// Three zones, with the workload on one lasting stream.
+    pub fn busy(seed: u64, shards: u32) -> Self {
+        let mut world = Self::three_zones(seed);
+        world.begin(plan(vec![stream(LASTING, shards)]));
+        world
+    }
+
     pub fn begin(&mut self, plan: Plan) {
         let starting = Workload::start(self.gateways.clone(), self.history.clone(), plan);
         self.workload = Some(Arc::new(self.finish_task(starting).unwrap()));
         self.expect_progress();
     }
-
-    // Time.
 
     fn step(&mut self) {
         let to_ms = self.now_ms + if self.wires.deliver(self.now_ms) { 1 } else { IDLE_STEP_MS };
@@ -152,8 +155,6 @@ impl World {
         }
         task.now_or_never().unwrap().unwrap()
     }
-
-    // Faults.
 
     pub fn fault(&self, what: std::fmt::Arguments<'_>) {
         tracing::info!("fault: {what}");
@@ -259,95 +260,6 @@ impl World {
             (0..world.machines.len()).for_each(|host| world.start(host));
             world.machines.iter().all(|machine| machine.removed || machine.is_ready())
         });
-    }
-
-    // The cluster.
-
-    /// The hosts that are, or are about to be, nodes of the cluster.
-    pub fn nodes(&self) -> Vec<Host> {
-        let is_node = |machine: &Machine| machine.kind != Kind::Gateway && !machine.removed;
-        (0..self.machines.len()).filter(|host| is_node(&self.machines[*host])).collect()
-    }
-
-    pub fn add(&mut self, kind: Kind) -> Host {
-        self.machines.push(Machine::new(kind));
-        self.start(self.machines.len() - 1);
-        self.machines.len() - 1
-    }
-
-    pub fn call<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
-        &mut self,
-        host: Host,
-        operation: &'static str,
-        call: impl FnOnce(Gateway) -> F + Send + 'static,
-    ) -> Result<T> {
-        let gateways = self.gateways.clone();
-        self.finish_task(async move { gateways.call(host, operation, call).await })
-    }
-
-    pub fn status(&mut self, host: Host) -> Result<ClusterStatus> {
-        self.call(host, "ClusterStatus", |gateway| async move { gateway.cluster_status().await })
-    }
-
-    pub fn id_of(&mut self, host: Host) -> NodeId {
-        let mut members = self.status(host).unwrap().members.into_iter().map(|status| status.member);
-        members.find(|member| member.peer_address == address(host)).unwrap().node
-    }
-
-    /// Waits until no replica is moving, and every shard has a leader.
-    pub fn settle(&mut self) {
-        self.pass_until("no replica is moving", |world| {
-            world.status(0).is_ok_and(|status| status.overview.moving_groups + status.overview.leaderless_shards == 0)
-        });
-    }
-
-    fn describe(&mut self) -> String {
-        let ready: Vec<_> =
-            self.machines.iter().map(|machine| (!machine.removed).then(|| machine.is_ready())).collect();
-        let gateways = self.gateways.clone();
-        let asking = async move {
-            let status = gateways.call(0, "ClusterStatus", |gateway| async move { gateway.cluster_status().await });
-            tokio::time::timeout(Duration::from_secs(20), status).await.ok()?.ok()
-        };
-        let members = self.finish_task(asking).map(|status| (status.overview.moving_groups, status.members));
-        format!("ready: {ready:?}; moving groups and members: {members:x?}")
-    }
-
-    // The verdict.
-
-    /// Every writer must store something, whatever faults still last.
-    #[track_caller]
-    pub fn expect_progress(&mut self) {
-        let workload = self.workload.clone().unwrap();
-        let flows = self.finish_task(async move { workload.flows().await });
-        assert!(flows, "{}\n{}", self.history.violations().join("\n"), self.describe());
-    }
-
-    /// Heals the cluster, and reads everything from each replica.
-    #[track_caller]
-    pub fn verdict(mut self) -> Result<Summary, String> {
-        self.heal();
-        self.expect_progress();
-        let (workload, gateways) = (self.workload.clone().unwrap(), self.gateways.clone());
-        let stopping = workload.clone();
-        self.finish_task(async move { stopping.stop().await });
-        self.settle();
-        self.finish_task(async move {
-            for (stream, StreamPlan { name, .. }) in workload.plan().streams.iter().enumerate() {
-                for zone in ZONES {
-                    workload
-                        .read_everything(stream, |shard, start| gateways.read_replica(name, zone, shard, start))
-                        .await;
-                }
-            }
-        });
-        self.history.verdict()
-    }
-
-    #[track_caller]
-    pub fn check(self) -> Summary {
-        let seed = self.seed;
-        self.verdict().unwrap_or_else(|verdict| panic!("seed {seed}: {verdict}"))
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::StreamExt;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -68,6 +69,7 @@ struct Shared<D> {
     history: Arc<History>,
     /// For each writer, when it sent the last request that was wholly stored.
     progress: Mutex<Vec<Option<Instant>>>,
+    held: watch::Sender<bool>,
     stopping: CancellationToken,
 }
 
@@ -83,7 +85,14 @@ impl<D: Door> Workload<D> {
     pub async fn start(door: Arc<D>, history: Arc<History>, plan: Plan) -> Result<Self> {
         let mut rng = Rng::with_seed(plan.seed);
         let progress = Mutex::new(vec![None; 3 * plan.streams.len()]);
-        let shared = Arc::new(Shared { door, plan, history, progress, stopping: CancellationToken::new() });
+        let shared = Arc::new(Shared {
+            door,
+            plan,
+            history,
+            progress,
+            held: watch::Sender::new(false),
+            stopping: CancellationToken::new(),
+        });
         let (plan, mut tasks) = (&shared.plan, JoinSet::new());
         for planned in &plan.streams {
             shared.door.create(0, planned).await?;
@@ -103,6 +112,11 @@ impl<D: Door> Workload<D> {
 
     pub fn plan(&self) -> &Plan {
         &self.shared.plan
+    }
+
+    /// While they are held, the writers begin no new request.
+    pub fn hold_writers(&self, held: bool) {
+        self.shared.held.send_replace(held);
     }
 
     /// Waits until every writer has had a request stored that it sent after this call.
@@ -239,6 +253,10 @@ impl<D: Door> Shared<D> {
 }
 
 impl<D: Door> Writer<D> {
+    async fn await_turn(&self) {
+        let _ = self.shared.held.subscribe().wait_for(|held| !held).await;
+    }
+
     fn new_request(&mut self, producer: u64) -> (Range<usize>, Vec<Record>) {
         let (rng, first_key) = (&mut self.rng, self.number as u32 * KEYS_PER_WRITER);
         let shape = |_| {
@@ -264,6 +282,7 @@ impl<D: Door> Writer<D> {
 
     async fn write_plain(mut self) {
         for producer in 0.. {
+            self.await_turn().await;
             let (numbers, records) = self.new_request(producer);
             self.attempt(numbers, records, None).await;
         }
@@ -274,6 +293,7 @@ impl<D: Door> Writer<D> {
         let random = std::array::from_fn(|_| self.rng.u8(..));
         let producer = uuid::Builder::from_unix_timestamp_millis(self.shared.door.now_ms(), &random).into_uuid();
         for counter in 1.. {
+            self.await_turn().await;
             let (numbers, records) = self.new_request(1);
             let stamp = Stamp { producer, counter, first_sent_ms: self.shared.door.now_ms() };
             for _ in 0..STAMPED_ATTEMPTS {
@@ -286,6 +306,7 @@ impl<D: Door> Writer<D> {
 
     async fn write_pipelined(mut self) {
         for producer in 0.. {
+            self.await_turn().await;
             let (numbers, requests): (Vec<_>, Vec<_>) =
                 (0..PIPELINED_REQUESTS).map(|_| self.new_request(producer)).unzip();
             let (Shared { door, plan, history, progress, .. }, sent) = (&*self.shared, Instant::now());

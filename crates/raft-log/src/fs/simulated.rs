@@ -226,7 +226,7 @@ impl SimulatedFileSystem {
         self.disk.lock().latency = latency;
     }
 
-    /// Makes file syncs report success and do nothing, to prove that a test notices.
+    /// Makes file syncs report success and write nothing, to prove that a test notices.
     pub fn drop_syncs(&self, drops: bool) {
         self.disk.lock().drops_syncs = drops;
     }
@@ -381,7 +381,9 @@ impl File for SimulatedFile {
         if outcome.is_err() {
             // As on Linux, the pages count as clean: they stay visible, and no later sync writes them.
             contents.unsynced.retain(|change| matches!(change, Change::Resize(_)));
-        } else if !disk.drops_syncs {
+        } else if disk.drops_syncs {
+            contents.unsynced.clear();
+        } else {
             contents.unsynced.drain(..).for_each(|change| change.apply(&mut contents.durable));
         }
         outcome
