@@ -55,6 +55,10 @@ impl Core {
                 async move { copy_of(&node.log.group(group), id).await.map(Reply::Entry) }.boxed()
             }
             Request::FetchEntry(..) => ready(Ok(Reply::Entry(EntryCopy::Lacking { last: None }))).boxed(),
+            Request::FetchSnapshot(group) => {
+                let snapshot = self.log.groups().contains(&group).then(|| self.log.group(group).snapshot());
+                ready(Ok(Reply::Snapshot(snapshot.flatten().map(Box::new)))).boxed()
+            }
             Request::Put(target, put) => {
                 let (shard, stream) = self.resolve(target)?;
                 let bytes = (put.records.len() + BATCH_OVERHEAD_BYTES * put.batches.len()) as u32;

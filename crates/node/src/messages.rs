@@ -17,7 +17,7 @@ use tristream_model::placement::{ReplicaId, Seating};
 use tristream_model::stream::Stream;
 use tristream_model::{Error, GroupId, Members, NodeId, Position};
 use tristream_raft_log::raft::{LogId, SnapshotMeta, TypeConfig, Vote};
-use tristream_raft_log::{EntryId, EntryKind};
+use tristream_raft_log::{EntryId, EntryKind, StoredSnapshot};
 
 use crate::transport::Message;
 pub use crate::transport::Payload;
@@ -39,6 +39,8 @@ pub enum Request {
     ReadIndex(GroupId),
     /// A good copy of an entry that is damaged at the caller.
     FetchEntry(GroupId, EntryId),
+    /// In place of a damaged entry that has expired here.
+    FetchSnapshot(GroupId),
     Put(Target, Put),
     Read(Target, Read),
     /// Answered when the shard has a record from `from` on, or is sealed, or after `wait`.
@@ -89,6 +91,7 @@ pub enum Reply {
     Index(u64),
     Voters(BTreeSet<ReplicaId>),
     Entry(EntryCopy),
+    Snapshot(Option<Box<StoredSnapshot>>),
     /// One for each batch.
     Put(Vec<PutOutcome>),
     Page(Page),
@@ -404,6 +407,7 @@ impl Request {
             self,
             Self::Raft(_, _, RaftRequest::Append { .. } | RaftRequest::Snapshot { .. })
                 | Self::FetchEntry(..)
+                | Self::FetchSnapshot(_)
                 | Self::Put(..)
                 | Self::Read(..)
                 | Self::Seal(_)

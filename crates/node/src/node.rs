@@ -187,13 +187,14 @@ impl Core {
         }
     }
 
-    /// A replica that needs an entry which is damaged here, and expired elsewhere, can only start afresh.
-    pub async fn explain_failure(&self, group: GroupId, reason: impl ToString) -> NodeError {
-        let error = NodeError::raft(group, reason);
-        let log = self.log.group(group);
-        let index_is_lost = matches!(log.seek_time(1).await, Err(ReadError::IndexDamaged { .. }));
-        let needs_expired = self.around.beyond_repair.lock().contains(&group);
-        if index_is_lost || needs_expired { self.give_up_folder(error.to_string()).await } else { error }
+    /// A replica that has lost a segment's index would fail at every start.
+    async fn explain(&self, error: NodeError) -> NodeError {
+        if let NodeError::Raft { group, .. } = error
+            && let Err(ReadError::IndexDamaged { .. }) = self.log.group(group).seek_time(1).await
+        {
+            return self.give_up_folder(error.to_string()).await;
+        }
+        error
     }
 
     pub fn data_key(&self, stream: &Stream) -> Result<Key, Error> {
@@ -225,6 +226,7 @@ impl Core {
         let node = self.clone();
         tokio::spawn(async move {
             if let Some(Err(error)) = node.cluster.stopped.run_until_cancelled(task).await {
+                let error = node.explain(error).await;
                 node.failure.send_if_modified(|failure| failure.is_none() && failure.replace(error).is_none());
             }
         });

@@ -4,8 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::time::timeout;
+
 use crate::folder::save_seating;
 use crate::node::{Core, NodeError};
+use crate::replica::drop_unrepaired;
 
 const DISK_EVERY: Duration = Duration::from_millis(100);
 const REPLICAS_EVERY: Duration = Duration::from_secs(2);
@@ -49,7 +52,8 @@ pub(super) async fn watch_replicas(node: Arc<Core>) -> Result<(), NodeError> {
             if let Err(fatal) = replica.metrics(|metrics| metrics.running_state.clone())
                 && node.replica(replica.group).is_some_and(|running| Arc::ptr_eq(&running, &replica))
             {
-                return Err(node.explain_failure(replica.group, fatal).await);
+                let _ = timeout(REPLICAS_EVERY, drop_unrepaired(&replica.role, &replica.log)).await;
+                return Err(NodeError::raft(replica.group, fatal));
             }
         }
     }

@@ -23,7 +23,7 @@ use tristream_model::{CONTROL_GROUP, GroupId};
 use tristream_raft_log::raft::{self, LogStore, Machine, Proposal, Raft, Snapshot, StateMachine, TypeConfig};
 use tristream_raft_log::{Entry, GroupLog, ReadError};
 
-pub(crate) use repair::{copy_of, settle_doubt};
+pub(crate) use repair::{copy_of, drop_unrepaired, settle_doubt};
 pub(crate) use role::Role;
 
 use crate::cluster::Cluster;
@@ -50,8 +50,6 @@ pub(crate) struct Surroundings {
     /// The disk is too full to take records even from a leader.
     pub out_of_space: AtomicBool,
     pub repaired_entries: AtomicU64,
-    /// Groups with a damaged entry that the other zones have already cut off.
-    pub beyond_repair: Mutex<BTreeSet<GroupId>>,
 }
 
 impl Surroundings {
@@ -62,7 +60,6 @@ impl Surroundings {
             pacer: pacing::Pacer::new(),
             out_of_space: AtomicBool::new(false),
             repaired_entries: AtomicU64::new(0),
-            beyond_repair: Mutex::default(),
         }
     }
 }
@@ -87,11 +84,14 @@ impl Replica {
         let (group, role) = (role.group, Arc::new(role));
         let mut store = LogStore::new(log.clone(), role.clone());
         role.restore(store.read_vote().await.map_err(|error| NodeError::raft(group, error))?);
-        let network = network::Dialer(role.clone());
-        let raft = Raft::new(role.id, config(group), network, store, StateMachine::new(log.clone(), machine))
-            .await
-            .map_err(|error| NodeError::raft(group, error))?;
-        Ok(Self { group, raft, log, role, last_subscriber: Mutex::new(None) })
+        loop {
+            let (network, machine) = (network::Dialer(role.clone()), StateMachine::new(log.clone(), machine.clone()));
+            match Raft::new(role.id, config(group), network, store.clone(), machine).await {
+                Ok(raft) => return Ok(Self { group, raft, log, role, last_subscriber: Mutex::new(None) }),
+                Err(_) if drop_unrepaired(&role, &log).await? => {}
+                Err(error) => return Err(NodeError::raft(group, error)),
+            }
+        }
     }
 
     pub async fn stop(&self) {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tristream_raft_log::{Body, EntryId, GroupLog, LogError, ReadError};
+use tristream_raft_log::{Body, EntryId, GroupLog, LogError, ReadError, StoredSnapshot};
 
 use super::Role;
 use crate::messages::{EntryCopy, Payload, Refusal, Reply, Request};
@@ -36,8 +36,9 @@ enum Finding {
     Copy(Body),
     /// A peer has cut its log past the entry.
     Purged,
-    /// Either every peer lacks it, or one lacks it although it follows a later leader, who would
-    /// hold it had it been committed.
+    /// A peer lacks it although it follows a later leader, who would hold it had it been committed.
+    Superseded,
+    /// Every peer lacks it.
     Nowhere,
     /// A peer that may have it did not answer.
     Open,
@@ -50,7 +51,7 @@ fn weigh(id: EntryId, answers: Vec<EntryCopy>, peers: usize) -> Finding {
             EntryCopy::Intact(body) => return Finding::Copy(body.into_body()),
             EntryCopy::Purged => finding = Finding::Purged,
             EntryCopy::Lacking { last: Some(last) } if (last.term, last.node) > (id.term, id.node) => {
-                finding = Finding::Nowhere;
+                finding = Finding::Superseded;
             }
             EntryCopy::Lacking { .. } => {}
         }
@@ -81,12 +82,50 @@ pub(super) async fn fetch(role: &Role, id: EntryId) -> io::Result<Body> {
             role.around.repaired_entries.fetch_add(1, Ordering::Relaxed);
             Ok(body)
         }
-        Finding::Purged => {
-            role.around.beyond_repair.lock().insert(role.group);
-            lost("has expired in the other zones")
+        finding => {
+            *role.unrepaired.lock() = Some(id);
+            lost(if matches!(finding, Finding::Purged) {
+                "has expired in the other zones"
+            } else {
+                "no other zone has it"
+            })
         }
-        _ => lost("no other zone has it"),
     }
+}
+
+/// For a replica that is not running: frees its log of a damaged entry that no peer could supply, if
+/// that entry has expired or was never committed. Returns whether it did.
+pub(crate) async fn drop_unrepaired(role: &Role, log: &GroupLog) -> Result<bool, LogError> {
+    let unrepaired = role.unrepaired.lock().take();
+    let Some(id) = unrepaired.filter(|id| log.id_at(id.index) == Some(*id)) else { return Ok(false) };
+    match find(role, id).await {
+        Finding::Superseded => log.truncate_from(id.index).await?,
+        Finding::Purged => {
+            let Some((last, snapshot)) = snapshot_past(role, id.index).await else { return Ok(false) };
+            // What follows an entry that differs from the committed one cannot be committed either.
+            if log.id_at(last.index) != Some(last) {
+                log.truncate_from(last.index).await?;
+            }
+            log.save_snapshot(snapshot).await?;
+            log.purge(last).await?;
+            log.flush().await?;
+        }
+        _ => return Ok(false),
+    }
+    tracing::warn!(group = role.group, index = id.index, "dropped a damaged entry that the other zones no longer hold");
+    Ok(true)
+}
+
+async fn snapshot_past(role: &Role, index: u64) -> Option<(EntryId, StoredSnapshot)> {
+    for peer in role.other_holders() {
+        if let Ok(Reply::Snapshot(Some(snapshot))) =
+            role.around.cluster.call(peer, Request::FetchSnapshot(role.group)).await
+            && let Some(last) = snapshot.last.filter(|last| last.index >= index)
+        {
+            return Some((last, *snapshot));
+        }
+    }
+    None
 }
 
 /// The last write before a crash may be torn, or acknowledged and damaged since. Only the peers can
@@ -103,7 +142,7 @@ pub(crate) async fn settle_doubt(role: &Role, log: &GroupLog) -> Result<(), LogE
         match find(role, id).await {
             Finding::Copy(body) => log.repair(id, body).await?,
             Finding::Purged => {}
-            Finding::Nowhere | Finding::Open => {
+            Finding::Superseded | Finding::Nowhere | Finding::Open => {
                 log.truncate_from(index).await?;
                 break;
             }
@@ -122,7 +161,7 @@ mod tests {
         let lacking = |term| EntryCopy::Lacking { last: Some(EntryId { term, node: 1, index: 8 }) };
         assert!(matches!(weigh(id, vec![lacking(2)], 2), Finding::Open));
         assert!(matches!(weigh(id, vec![lacking(2), lacking(1)], 2), Finding::Nowhere));
-        assert!(matches!(weigh(id, vec![lacking(3)], 2), Finding::Nowhere));
+        assert!(matches!(weigh(id, vec![lacking(3)], 2), Finding::Superseded));
         assert!(matches!(weigh(id, vec![lacking(2), EntryCopy::Intact(Payload::default())], 2), Finding::Copy(_)));
         assert!(matches!(weigh(id, vec![], 0), Finding::Nowhere));
     }

@@ -40,12 +40,14 @@ pub(crate) struct Role {
     /// Where the catalogue wants the group, and every seat that may hold it. Empty for the control
     /// group, which is on every node.
     placement: Mutex<(Vec<Slot>, Vec<Seat>)>,
+    /// The last damaged entry that no peer could supply.
+    pub(super) unrepaired: Mutex<Option<EntryId>>,
 }
 
 impl Role {
     pub fn new(around: Arc<Surroundings>, group: GroupId, id: ReplicaId) -> Self {
         let allegiance = watch::Sender::new(Allegiance { vote: None, since: None, leads_in: None });
-        Self { around, group, id, allegiance, placement: Mutex::default() }
+        Self { around, group, id, allegiance, placement: Mutex::default(), unrepaired: Mutex::default() }
     }
 
     pub fn node(&self) -> NodeId {

@@ -62,7 +62,12 @@ pub(super) struct Cipher {
 }
 
 /// An entry for the parts, whose records lie in `pieces`. They are encrypted if there is a `cipher`.
-pub(super) fn encode_records(parts: Vec<Part>, pieces: Vec<Bytes>, compressor: &mut Compressor, cipher: Option<&Cipher>) -> Result<Body, Error> {
+pub(super) fn encode_records(
+    parts: Vec<Part>,
+    pieces: Vec<Bytes>,
+    compressor: &mut Compressor,
+    cipher: Option<&Cipher>,
+) -> Result<Body, Error> {
     let block = compressor.compress(&pieces);
     let header = Header::Records { parts, compressed: block.is_some(), encrypted: cipher.is_some() };
     let pieces = block.map_or(pieces, |block| vec![block]);

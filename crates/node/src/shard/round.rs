@@ -57,7 +57,12 @@ impl Round {
         receipt
     }
 
-    pub fn proposals(&mut self, time_ms: u64, compressor: &mut Compressor, cipher: Option<&Cipher>) -> Result<Vec<Proposal>, Error> {
+    pub fn proposals(
+        &mut self,
+        time_ms: u64,
+        compressor: &mut Compressor,
+        cipher: Option<&Cipher>,
+    ) -> Result<Vec<Proposal>, Error> {
         let propose = |Draft { parts, pieces, .. }| {
             let pieces = pieces.into_iter().map(|(buffer, range)| buffer.slice(range)).collect();
             Ok(Proposal { time_ms, body: encode_records(parts, pieces, compressor, cipher)? })

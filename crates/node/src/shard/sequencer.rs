@@ -116,7 +116,9 @@ impl Sequencer {
         let time_ms = node.cluster.now_ms().max(shard.machine.state().contents.last_time_ms);
         let mut round = self.gather(shard, node);
         if !round.callers.is_empty() {
-            let proposals = shard.cipher_for_new_records(node).and_then(|cipher| Ok(round.proposals(time_ms, &mut self.compressor, cipher)?));
+            let proposals = shard
+                .cipher_for_new_records(node)
+                .and_then(|cipher| Ok(round.proposals(time_ms, &mut self.compressor, cipher)?));
             let confirming = round.needs_confirming;
             let committing = async {
                 let proposals = proposals?;
