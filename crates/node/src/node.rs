@@ -218,7 +218,7 @@ impl Core {
             && self.cluster.has_majority()
             && self.cluster.leader_of(CONTROL_GROUP).is_some()
             && !standing.disk_full
-            && (self.identity.read().alone || self.cluster.zones() == ZONES)
+            && (self.identity.read().alone || self.catalog().is_in_every_zone())
     }
 
     /// Runs a task until the node stops. If the task fails, so does the node.

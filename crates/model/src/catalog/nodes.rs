@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Catalog;
-use crate::placement::{Placement, Seating};
+use crate::placement::{Placement, Seating, ZONES};
 use crate::rebalance::Move;
 use crate::{CONTROL_GROUP, GroupId, NodeId, Result};
 
@@ -13,6 +13,11 @@ impl Catalog {
     pub fn placements(&self) -> impl Iterator<Item = (GroupId, &Placement)> {
         let shards = self.streams.values().flat_map(|stream| &stream.shards);
         [(CONTROL_GROUP, &self.cluster.control)].into_iter().chain(shards.map(|shard| (shard.group, &shard.placement)))
+    }
+
+    /// False while a node that ran alone is still growing into three zones.
+    pub fn is_in_every_zone(&self) -> bool {
+        self.placements().all(|(_, placement)| placement.slots.len() == ZONES && placement.moving != Some(None))
     }
 
     pub(super) fn change_seating(&mut self, change: impl FnOnce(&mut Seating, &Self) -> Result<()>) -> Result<()> {
