@@ -11,6 +11,9 @@ use crate::machine::{Kind, Machine};
 use crate::network::{Host, address};
 use crate::world::{LASTING, World, ZONES};
 
+/// How the keys of [`World::write`] begin.
+pub const SCRIPTED_KEYS: &[u8] = b"key-9000";
+
 impl World {
     /// The hosts that are, or are about to be, nodes of the cluster.
     pub fn nodes(&self) -> Vec<Host> {
@@ -84,8 +87,7 @@ impl World {
         let (gateways, history) = (self.gateways.clone(), self.history.clone());
         let name = self.workload.as_ref().unwrap().plan().streams[0].name.clone();
         self.finish_task(async move {
-            let (numbers, records) =
-                history.new_request(0, fastrand::u64(..), &[(u32::MAX - fastrand::u32(..64), 100)]);
+            let (numbers, records) = history.new_request(0, fastrand::u64(..), &[(900_000 + fastrand::u32(..64), 100)]);
             let on_disk = [&records[0].key[..], &records[0].data].concat();
             history.attempt(numbers.clone());
             let answer = gateways.put(host, &name, records, None).await;

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use tristream_chaos::StreamPlan;
 use tristream_model::ErrorKind;
 use tristream_raft_log::fs::Fault;
 
 use super::{Narrow, each_seed, with_retention};
 use crate::machine::{DISK_RESERVE_BYTES, SCRUB_EVERY};
-use crate::world::{LASTING, World, ZONES};
+use crate::probes::SCRIPTED_KEYS;
+use crate::world::{LASTING, World, ZONES, plan, stream};
 
 pub fn cut_power_everywhere(world: &mut World) {
     ZONES.into_iter().for_each(|zone| world.cut_power(zone));
@@ -43,7 +45,11 @@ fn a_node_that_has_lost_its_votes_elects_nobody_and_returns_under_a_new_id() {
         |world, host| world.wipe(host),
         |world, host| damage(world, host, "manifest", |file| file[20] ^= 1),
         |world, host| damage(world, host, "identity.side", |file| file[20] ^= 1),
-        |world, host| damage(world, host, ".seg", |file| file.truncate(file.len() / 2)),
+        |world, host| {
+            for (path, at) in world.machines[host].copies_of(SCRIPTED_KEYS) {
+                world.machines[host].disk.damage(&path, |file| file.truncate(at)).unwrap();
+            }
+        },
     ];
     each_seed(|seed| {
         let mut world = World::busy(seed, 1);
@@ -99,6 +105,40 @@ fn rot_in_different_records_of_two_zones_is_repaired_before_anyone_reads_it() {
         world.pass(3 * SCRUB_EVERY.as_millis() as u64);
         assert!(records.iter().enumerate().all(|(zone, record)| !world.machines[zone].copies_of(record).is_empty()));
         world.wipe(2);
+        world.check();
+    });
+}
+
+#[test]
+fn rot_in_a_record_that_the_others_have_expired_costs_a_node_nothing_else() {
+    each_seed(|seed| {
+        let mut world = World::three_zones(seed);
+        world.begin(plan(vec![StreamPlan { retention: Some(Duration::from_secs(2)), ..stream(LASTING, 1) }]));
+        let (id, record) = (world.id_of(0), world.write(0).unwrap());
+        world.pass(500);
+        world.kill(0);
+        assert!(world.machines[0].rot(&record) > 0);
+        world.pass(4_000);
+        world.heal();
+        assert_eq!(world.id_of(0), id);
+        world.check();
+    });
+}
+
+#[test]
+fn rot_in_a_record_that_was_never_committed_is_dropped() {
+    each_seed(|seed| {
+        let mut world = World::busy(seed, 1);
+        let [leader, follower, _] = world.roles();
+        world.hold_writers(true);
+        world.isolate(leader);
+        world.write(leader).unwrap_err();
+        // A clean stop shows that the last write was not torn.
+        world.terminate(leader);
+        world.pass_until("the leader stops", |world| world.machines[leader].running.is_none());
+        world.wires.reset(leader);
+        assert!(world.machines[leader].rot(SCRIPTED_KEYS) > 0);
+        world.write(follower).unwrap();
         world.check();
     });
 }
