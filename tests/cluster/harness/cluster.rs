@@ -1,8 +1,10 @@
 //! A cluster of real processes, which a test may kill, freeze, wipe and restart.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -20,11 +22,13 @@ pub const ZONES: [usize; 3] = [0, 1, 2];
 const ZONE_NAMES: [&str; 3] = ["a", "b", "c"];
 const LOG_LINES_SHOWN: usize = 40;
 
-/// Servers are numbered: first the zones, then any gateways with no disk.
+/// Servers are numbered: first the zones, then any added nodes and gateways with no disk.
 pub struct Cluster {
     servers: Vec<Option<Child>>,
     zones: usize,
-    flags: String,
+    /// The zone of each added node.
+    added: BTreeMap<usize, usize>,
+    pub flags: String,
     clock_skews_ms: [i64; 3],
     /// If there are any, the zones reach each other through these.
     meters: Vec<Proxy>,
@@ -62,6 +66,7 @@ impl Cluster {
             ports: Ports::claim().await,
             servers: (0..zones).map(|_| None).collect(),
             zones,
+            added: BTreeMap::new(),
             flags: flags.to_owned(),
             clock_skews_ms: [0; 3],
             meters: Vec::new(),
@@ -81,15 +86,15 @@ impl Cluster {
         let metered = |zone: usize| self.meters.get(zone).map(|meter| meter.address.clone());
         let join = ZONES.map(|zone| metered(zone).unwrap_or_else(|| self.ports.peer(zone).to_string())).join(",");
         let common = format!("--listen {} --stop-with-stdin", self.ports.client(server));
-        if server >= self.zones {
+        let Some(zone) = self.added.get(&server).copied().or((server < self.zones).then_some(server)) else {
             return tristream(&format!("gateway {common} --join {join}"));
-        }
+        };
         let mut command = tristream(&format!("serve {common} {}", self.flags));
         command.arg("--data-dir").arg(self.data_dir(server));
-        command.env("TRISTREAM_TEST_CLOCK_SKEW_MS", self.clock_skews_ms[server].to_string());
+        command.env("TRISTREAM_TEST_CLOCK_SKEW_MS", self.clock_skews_ms[zone].to_string());
         if self.zones > 1 {
             let peer = self.ports.peer(server).to_string();
-            command.args(["--zone", ZONE_NAMES[server], "--peer-listen", &peer, "--join", &join]);
+            command.args(["--zone", ZONE_NAMES[zone], "--peer-listen", &peer, "--join", &join]);
         }
         command
     }
@@ -110,6 +115,28 @@ impl Cluster {
         self.servers.push(None);
         self.start(self.servers.len() - 1).await;
         self.servers.len() - 1
+    }
+
+    pub async fn add_node(&mut self, zone: usize) -> usize {
+        self.added.insert(self.servers.len(), zone);
+        self.add_gateway().await
+    }
+
+    /// From the next start, the one node has the flags of a zone, and two more zones can be started.
+    pub fn plan_three_zones(&mut self) {
+        self.zones = 3;
+        self.servers.resize_with(3, || None);
+    }
+
+    /// How the server ended, if it has done so by itself. It can then be started again.
+    pub fn reap(&mut self, server: usize) -> Option<ExitStatus> {
+        let status = self.servers[server].as_mut()?.try_wait().unwrap()?;
+        self.servers[server] = None;
+        Some(status)
+    }
+
+    pub fn is_running(&self, server: usize) -> bool {
+        self.servers[server].is_some()
     }
 
     pub async fn wait_until_ready(&mut self, server: usize) {
@@ -232,8 +259,8 @@ impl Cluster {
         self.folder.path()
     }
 
-    pub fn data_dir(&self, zone: usize) -> PathBuf {
-        self.folder().join(ZONE_NAMES[zone])
+    pub fn data_dir(&self, server: usize) -> PathBuf {
+        self.folder().join(ZONE_NAMES.get(server).map_or_else(|| format!("added-{server}"), |name| (*name).into()))
     }
 
     pub fn files(&self, zone: usize) -> Vec<PathBuf> {

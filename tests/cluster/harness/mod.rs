@@ -1,5 +1,6 @@
 //! Starts real processes, and checks what they stored.
 
+mod checked;
 mod cluster;
 mod command;
 mod ports;
@@ -9,6 +10,7 @@ mod traffic;
 
 use std::time::Duration;
 
+pub use checked::Checked;
 pub use cluster::{Cluster, ZONES};
 pub use command::{Finished, Running, run, tristream};
 pub use ports::Ports;
