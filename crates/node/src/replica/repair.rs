@@ -13,11 +13,13 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 /// What this node can offer a peer that asks for entry `id`.
 pub(crate) async fn copy_of(log: &GroupLog, id: EntryId) -> Result<EntryCopy, Refusal> {
-    let lacking = EntryCopy::Lacking { last: log.last_id() };
+    // In this order, so that an entry which is purged or removed meanwhile never looks superseded.
+    let (last, is_held) = (log.last_id(), log.id_at(id.index) == Some(id));
     if id.index < log.first_index() {
         return Ok(EntryCopy::Purged);
     }
-    if log.id_at(id.index) != Some(id) {
+    let lacking = EntryCopy::Lacking { last: last.filter(|_| log.last_id().is_some()) };
+    if !is_held {
         return Ok(lacking);
     }
     match log.read(id.index..id.index + 1, 0).await {
@@ -36,7 +38,8 @@ enum Finding {
     Copy(Body),
     /// A peer has cut its log past the entry.
     Purged,
-    /// A peer lacks it although it follows a later leader, who would hold it had it been committed.
+    /// A peer lacks it although it follows a later leader than any in our log. That leader would
+    /// hold it had our copy helped to commit it.
     Superseded,
     /// Every peer lacks it.
     Nowhere,
@@ -44,13 +47,14 @@ enum Finding {
     Open,
 }
 
-fn weigh(id: EntryId, answers: Vec<EntryCopy>, peers: usize) -> Finding {
+/// `newest` ends our log. The entry's own term would not do: a later leader may have committed it.
+fn weigh(newest: EntryId, answers: Vec<EntryCopy>, peers: usize) -> Finding {
     let mut finding = if answers.len() >= peers { Finding::Nowhere } else { Finding::Open };
     for answer in answers {
         match answer {
             EntryCopy::Intact(body) => return Finding::Copy(body.into_body()),
             EntryCopy::Purged => finding = Finding::Purged,
-            EntryCopy::Lacking { last: Some(last) } if (last.term, last.node) > (id.term, id.node) => {
+            EntryCopy::Lacking { last: Some(last) } if (last.term, last.node) > (newest.term, newest.node) => {
                 finding = Finding::Superseded;
             }
             EntryCopy::Lacking { .. } => {}
@@ -60,7 +64,7 @@ fn weigh(id: EntryId, answers: Vec<EntryCopy>, peers: usize) -> Finding {
 }
 
 /// Asks the peers about `id` until their answers settle the matter.
-async fn find(role: &Role, id: EntryId) -> Finding {
+async fn find(role: &Role, id: EntryId, newest: EntryId) -> Finding {
     loop {
         let (mut answers, peers) = (Vec::new(), role.other_holders());
         for peer in &peers {
@@ -68,7 +72,7 @@ async fn find(role: &Role, id: EntryId) -> Finding {
                 answers.push(copy);
             }
         }
-        match weigh(id, answers, peers.len()) {
+        match weigh(newest, answers, peers.len()) {
             Finding::Open => tokio::time::sleep(ASK_AGAIN_AFTER).await,
             finding => return finding,
         }
@@ -77,7 +81,8 @@ async fn find(role: &Role, id: EntryId) -> Finding {
 
 pub(super) async fn fetch(role: &Role, id: EntryId) -> io::Result<Body> {
     let lost = |why| Err(io::Error::other(format!("entry {} of group {} is damaged, and {why}", id.index, role.group)));
-    match find(role, id).await {
+    // Giving up early drops nothing: `drop_unrepaired` asks again, with the end of the log.
+    match find(role, id, id).await {
         Finding::Copy(body) => {
             role.around.repaired_entries.fetch_add(1, Ordering::Relaxed);
             Ok(body)
@@ -94,11 +99,12 @@ pub(super) async fn fetch(role: &Role, id: EntryId) -> io::Result<Body> {
 }
 
 /// For a replica that is not running: frees its log of a damaged entry that no peer could supply, if
-/// that entry has expired or was never committed. Returns whether it did.
+/// that entry has expired or was never committed. Returns whether the damage is gone.
 pub(crate) async fn drop_unrepaired(role: &Role, log: &GroupLog) -> Result<bool, LogError> {
     let unrepaired = role.unrepaired.lock().take();
     let Some(id) = unrepaired.filter(|id| log.id_at(id.index) == Some(*id)) else { return Ok(false) };
-    match find(role, id).await {
+    match find(role, id, log.last_id().unwrap_or(id)).await {
+        Finding::Copy(body) => return log.repair(id, body).await.map(|()| true),
         Finding::Superseded => log.truncate_from(id.index).await?,
         Finding::Purged => {
             let Some((last, snapshot)) = snapshot_past(role, id.index).await else { return Ok(false) };
@@ -139,7 +145,7 @@ pub(crate) async fn settle_doubt(role: &Role, log: &GroupLog) -> Result<(), LogE
             index,
             "the last write is incomplete; asking the other zones whether it counted"
         );
-        match find(role, id).await {
+        match find(role, id, log.last_id().unwrap_or(id)).await {
             Finding::Copy(body) => log.repair(id, body).await?,
             Finding::Purged => {}
             Finding::Superseded | Finding::Nowhere | Finding::Open => {
