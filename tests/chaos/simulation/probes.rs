@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use tristream_chaos::{Door, StreamPlan, Summary};
 use tristream_gateway::{ClusterStatus, Gateway};
 use tristream_model::stream::Status;
@@ -9,7 +10,7 @@ use tristream_model::{NodeId, Result};
 
 use crate::machine::{Kind, Machine};
 use crate::network::{Host, address};
-use crate::world::{LASTING, World, ZONES};
+use crate::world::{LASTING, PATIENCE_MS, World, ZONES};
 
 /// How the keys of [`World::write`] begin.
 pub const SCRIPTED_KEYS: &[u8] = b"key-9000";
@@ -82,11 +83,35 @@ impl World {
         self.nodes().into_iter().find(|host| address(*host) == member.peer_address)
     }
 
+    /// Returns in the very step in which another host takes the lead of the first shard.
+    pub fn await_new_leader(&mut self, old: Host) -> Host {
+        const FIRST_GROUP: u64 = 1;
+        let deadline_ms = self.now_ms + PATIENCE_MS;
+        let mut was_vacant = false;
+        while self.now_ms < deadline_ms {
+            self.pass(1);
+            // The leader knows it first.
+            let open = self.gateways.open.lock();
+            let knows = |host: &Host| open.get(host).is_some_and(|it| it.cluster.leader_of(FIRST_GROUP).is_some());
+            match ZONES.into_iter().filter(|host| *host != old).find(knows) {
+                Some(host) if was_vacant => return host,
+                Some(_) => {}
+                None => was_vacant = true,
+            }
+        }
+        panic!("no progress: no leader was elected");
+    }
+
     /// Makes one attempt at one record of the first stream. It is returned as it would lie on disk.
     pub fn write(&mut self, host: Host) -> Result<Vec<u8>> {
+        let writing = self.begin_write(host);
+        self.finish_task(writing).unwrap()
+    }
+
+    pub fn begin_write(&self, host: Host) -> JoinHandle<Result<Vec<u8>>> {
         let (gateways, history) = (self.gateways.clone(), self.history.clone());
         let name = self.workload.as_ref().unwrap().plan().streams[0].name.clone();
-        self.finish_task(async move {
+        self.spawn(async move {
             let (numbers, records) = history.new_request(0, fastrand::u64(..), &[(900_000 + fastrand::u32(..64), 100)]);
             let on_disk = [&records[0].key[..], &records[0].data].concat();
             history.attempt(numbers.clone());

@@ -91,6 +91,44 @@ fn damage_to_the_last_entry_or_an_earlier_one_is_not_taken_for_a_torn_write() {
     });
 }
 
+/// The case of figure 8 in the Raft paper, in which a later leader's log proves nothing.
+#[test]
+fn a_damaged_entry_is_kept_although_a_leader_between_its_writing_and_its_commit_lacks_it() {
+    each_seed(|seed| {
+        let mut world = World::busy(seed, 1);
+        let [first, ..] = world.roles();
+        world.hold_writers(true);
+        world.isolate(first);
+        let writing = world.begin_write(first);
+        // The next leader's first entry stays in its own log.
+        world.pass(200);
+        world.kill(first);
+        world.wires.reset(first);
+        world.mend_network();
+        let second = world.await_new_leader(first);
+        world.isolate(second);
+        world.pass(50);
+        world.kill(second);
+        world.wires.reset(second);
+        drop(writing);
+
+        let third = 3 - first - second;
+        world.mend_network();
+        world.start(first);
+        world.write(first).unwrap();
+        world.kill(first);
+        world.kill(third);
+        let [(path, at), _later] = &world.machines[third].copies_of(SCRIPTED_KEYS)[..] else {
+            panic!("not two records")
+        };
+        world.machines[third].disk.damage(path, |file| file[*at] ^= 1).unwrap();
+        [second, third].into_iter().for_each(|zone| world.start(zone));
+        world.pass(3_000);
+        world.write(third).expect_err("the only good copy is in the zone that is down");
+        world.check();
+    });
+}
+
 #[test]
 fn rot_in_different_records_of_two_zones_is_repaired_before_anyone_reads_it() {
     each_seed(|seed| {
