@@ -41,12 +41,14 @@ pub(crate) struct Role {
     /// Where the catalogue wants the group, and every seat that may hold it. Empty for the control
     /// group, which is on every node.
     placement: Mutex<(Vec<Slot>, Vec<Seat>)>,
+    /// The last damaged entry that no peer could supply.
+    pub(super) unrepaired: Mutex<Option<EntryId>>,
 }
 
 impl Role {
     pub fn new(around: Arc<Surroundings>, group: GroupId, id: ReplicaId) -> Self {
         let allegiance = watch::Sender::new(Allegiance { vote: None, since: None, leads_in: None });
-        Self { around, group, id, allegiance, placement: Mutex::default() }
+        Self { around, group, id, allegiance, placement: Mutex::default(), unrepaired: Mutex::default() }
     }
 
     pub fn node(&self) -> NodeId {
@@ -101,7 +103,8 @@ impl Role {
 impl Host for Role {
     fn vote_saved(&self, vote: &Vote) {
         let leads_in = (vote.committed && vote.leader_id.node_id == self.id).then_some(vote.leader_id.term);
-        let before = self.allegiance.send_replace(Allegiance { vote: Some(*vote), since: Some(Instant::now()), leads_in });
+        let before =
+            self.allegiance.send_replace(Allegiance { vote: Some(*vote), since: Some(Instant::now()), leads_in });
         if leads_in.is_some() && leads_in != before.leads_in {
             self.around.leaderships_won.fetch_add(1, Ordering::Relaxed);
         }
