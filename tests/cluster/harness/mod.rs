@@ -1,19 +1,23 @@
 //! Starts real processes, and checks what they stored.
 
+mod checked;
 mod cluster;
 mod command;
 mod ports;
 mod proxy;
 mod records;
+mod secured;
 mod traffic;
 
 use std::time::Duration;
 
+pub use checked::Checked;
 pub use cluster::{Cluster, ZONES};
 pub use command::{Finished, Running, run, tristream};
 pub use ports::Ports;
 pub use proxy::Proxy;
 pub use records::*;
+pub use secured::{Secured, files_under, http_exchange};
 pub use traffic::Traffic;
 
 /// Generous, because the machine may be saturated. No test measures speed.

@@ -88,13 +88,26 @@ impl Roster {
         let fitness = |id: &ReplicaId| {
             let standing = standing_of(node_of(*id))?;
             let able = self.voters.contains(id) && self.level.contains(id) && standing.caught_up && !standing.leaving;
-            let mutual =
-                |other: &&NodeId| standing_of(**other).is_none_or(|theirs| theirs.reaches.contains(&node_of(*id)));
+            // A node that is not up, as seen from here, may yet reach the others, but it does not reach us.
+            let mutual = |other: &&NodeId| {
+                standing_of(**other).map_or(*id != own, |theirs| theirs.reaches.contains(&node_of(*id)))
+            };
             (able || *id == own).then(|| (standing.leaving, Reverse(standing.reaches.iter().filter(mutual).count())))
         };
         let (_, best) =
             placement.iter().filter_map(|id| Some((fitness(id)?, *id))).min_by_key(|(fitness, _)| *fitness)?;
         (best != own).then_some(Change::HandOver(best))
+    }
+
+    /// A leader never votes itself out: it hands over, and its successor does that. If no voter
+    /// stays that could succeed it, the new ones first vote beside it.
+    fn keeping_leader(&self, own: ReplicaId, change: Change) -> Option<Change> {
+        match change {
+            Change::SetVoters(voters) if !voters.contains(&own) => {
+                voters.is_disjoint(&self.voters).then(|| Change::SetVoters(&voters | &self.voters))
+            }
+            change => Some(change),
+        }
     }
 }
 
@@ -113,10 +126,9 @@ pub(super) async fn run(node: Arc<Core>) {
             let Some(replica) = node.replica(group).filter(|_| !changing.contains(&group)) else { continue };
             let (roster, placement, id) = (Roster::of(&replica), node.placement(&catalog, &replica), replica.role.id);
             let followers = if group == CONTROL_GROUP { &everyone[..] } else { &[] };
-            // A leader never votes itself out: it hands over, and its successor does that.
             let is_placed = placement.contains(&id);
             let change = roster.membership_change(&placement, followers).filter(|_| !own.leaving);
-            let change = change.filter(|change| is_placed || !matches!(change, Change::SetVoters(_)));
+            let change = change.and_then(|change| roster.keeping_leader(id, change));
             let change =
                 change.or_else(|| roster.successor(id, &placement, &standings).filter(|_| may_move || !is_placed));
             is_waiting |= placement.iter().any(|id| roster.learners.contains(id));
@@ -190,6 +202,16 @@ mod tests {
         assert_eq!(roster.membership_change(&[1, 2, 3], &[]), Some(Change::RemoveLearners([9].into())));
     }
 
+    #[test]
+    fn a_lone_voter_that_must_move_first_gets_a_successor() {
+        let set = |voters: &[ReplicaId]| Change::SetVoters(voters.iter().copied().collect());
+        let mut roster = Roster { voters: [1].into(), ..Roster::default() };
+        assert_eq!(roster.keeping_leader(1, set(&[9])), Some(set(&[1, 9])));
+        roster.voters.insert(9);
+        assert_eq!(roster.keeping_leader(1, set(&[9])), None);
+        assert_eq!(roster.keeping_leader(9, set(&[9])), Some(set(&[9])));
+    }
+
     const A: NodeId = 1 << 16;
     const B: NodeId = 2 << 16;
     const C: NodeId = 3 << 16;
@@ -203,6 +225,8 @@ mod tests {
         let cut = [(A, standing(&[C])), (B, standing(&[C])), (C, standing(&[A, B]))];
         assert_eq!(roster.successor(A, &[A, B, C], &[cut[0].clone(), cut[2].clone()]), Some(Change::HandOver(C)));
         assert_eq!(roster.successor(C, &[A, B, C], &cut), None);
+        let a_cannot_call_b = [(B, standing(&[A, C])), (C, standing(&[A, B]))];
+        assert_eq!(roster.successor(B, &[B, A, C], &a_cannot_call_b), Some(Change::HandOver(C)));
         roster.level.remove(&A);
         assert_eq!(roster.successor(B, &[A, B, C], &whole), None);
     }
