@@ -25,7 +25,7 @@ def words(*command: object) -> list[str]:
 
 
 def run(*command: object) -> bytes:
-    return subprocess.run(words(*command), check=True, stdout=subprocess.PIPE, timeout=150).stdout
+    return subprocess.run(words(*command), check=True, stdout=subprocess.PIPE, timeout=300).stdout
 
 
 def run_json(*command: object) -> Any:

@@ -72,7 +72,8 @@ struct Tally {
 async fn write(mut lane: impl Lane, options: Options, pool: &'static [u8], warm_at: Instant) -> Result<Tally> {
     let (mut tally, end_at) = (Tally::default(), warm_at + Duration::from_secs_f64(options.seconds));
     while Instant::now() < end_at {
-        let records = (0..options.batch).map(|_| &pool[fastrand::usize(..POOL_BYTES)..][..options.record_size]).collect();
+        let records =
+            (0..options.batch).map(|_| &pool[fastrand::usize(..POOL_BYTES)..][..options.record_size]).collect();
         let sent_at = Instant::now();
         lane.send(records).await?;
         tally.stored += options.batch as u64;
@@ -107,7 +108,8 @@ async fn measure<P: Peer>(options: Options) -> Result<()> {
     ensure!(!latencies.is_empty(), "nothing was acknowledged in time");
 
     let began = Instant::now();
-    let read = try_join_all(stored.iter().enumerate().map(|(partition, count)| peer.read_back(partition, *count))).await?;
+    let read =
+        try_join_all(stored.iter().enumerate().map(|(partition, count)| peer.read_back(partition, *count))).await?;
     ensure!(read == stored, "stored {stored:?}, but read {read:?}");
     let read_rate = stored.iter().sum::<u64>() as f64 / began.elapsed().as_secs_f64();
     latencies.sort_unstable();

@@ -45,7 +45,9 @@ impl Peer for Queues {
     async fn prepare(names: &[String]) -> Result<Self> {
         let mut queues = Self { names: names.to_vec(), nodes: Vec::new() };
         for port in FIRST_QUEUE_PORT..FIRST_QUEUE_PORT + 3 {
-            queues.nodes.push(Connection::connect(&format!("amqp://127.0.0.1:{port}"), ConnectionProperties::default()).await?);
+            queues
+                .nodes
+                .push(Connection::connect(&format!("amqp://127.0.0.1:{port}"), ConnectionProperties::default()).await?);
         }
         for partition in 0..names.len() {
             queues.declare(partition).await?;
@@ -84,7 +86,8 @@ impl Peer for Queues {
 impl Lane for QueuePublisher {
     async fn send(&mut self, records: Vec<&'static [u8]>) -> Result<()> {
         let publish = |record| {
-            let (options, persistent) = (BasicPublishOptions::default(), BasicProperties::default().with_delivery_mode(2));
+            let (options, persistent) =
+                (BasicPublishOptions::default(), BasicProperties::default().with_delivery_mode(2));
             self.1.basic_publish("".into(), self.0.as_str().into(), options, record, persistent)
         };
         for confirmation in futures::future::try_join_all(records.into_iter().map(publish)).await? {
