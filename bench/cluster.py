@@ -42,11 +42,10 @@ class Aws:
     def put(self, stream: str) -> None:
         self.call("PutRecord", StreamName=stream, PartitionKey=os.urandom(8).hex(), Data=encoded(os.urandom(100)))
 
-    def answers(self) -> bool:
+    def is_listening(self) -> bool:
         try:
-            self.call("ListStreams", Limit=1)
-        except (ConnectionError, RuntimeError):
-            self.connection.close()
+            self.connection.connect()
+        except ConnectionError:
             return False
         return True
 
@@ -93,6 +92,10 @@ class Cluster:
 
     def bench(self, seconds: int, *arguments: object) -> Any:
         return run_json(*self.bench_command(seconds, *arguments))
+
+    def total(self, field: str) -> int:
+        """Of a field in each node's status."""
+        return sum(node[field] for node in run_json(*self.command("cluster status --json"))["nodes"])
 
     def memory_mib(self, field: str = "VmRSS") -> float:
         """Of the node that has the most."""

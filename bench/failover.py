@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from cluster import Aws, Cluster, Pace, three_zones
-from processes import kill, run_json, timed
+from processes import kill, timed
 from side_by_side import OURS, Figures
 from under_load import rate, writing
 
@@ -76,15 +76,11 @@ def repair(pace: Pace) -> Figures:
 
 def steadiness(_: Pace) -> Figures:
     with three_zones() as cluster:
-
-        def leaderships() -> int:
-            return sum(node["leaderships_won"] for node in run_json(*cluster.command("cluster status --json"))["nodes"])
-
         with writing(cluster, 60 * STEADY_MINUTES + 20, "--shards 64 --in-flight 48 --retention 5s") as report:
             time.sleep(10)
-            before = leaderships()
+            before = cluster.total("leaderships_won")
             time.sleep(60 * STEADY_MINUTES)
-            elections = leaderships() - before
+            elections = cluster.total("leaderships_won") - before
         yield f"{STEADY_MINUTES} minutes at full load on 64 shards: elections", OURS, elections
         yield f"{STEADY_MINUTES} minutes at full load on 64 shards: records/s", OURS, rate(report)
 

@@ -16,7 +16,7 @@ def start(pace: Pace) -> Figures:
     for _ in range(pace.runs):
         began, aws = time.perf_counter(), Aws()
         with single_node():
-            wait_until("the node", aws.answers, pause=0.001)
+            wait_until("the node", aws.is_listening, pause=0.001)
             aws.call("CreateStream", StreamName="first", ShardCount=1)
             aws.put("first")
             yield "`serve` from start to first put: ms", OURS, 1000 * (time.perf_counter() - began)
@@ -30,7 +30,10 @@ def idle(pace: Pace) -> Figures:
         with three_zones() as cluster:
             yield "No streams: MiB of a node", OURS, cluster.memory_mib()
             row = f"{IDLE_SHARDS:,} idle shards"
-            yield f"{row}: seconds to create", OURS, cluster.run("stream create idle --shards", IDLE_SHARDS)
+            began = time.perf_counter()
+            cluster.run("stream create idle --shards", IDLE_SHARDS)
+            wait_until("every leader", lambda: cluster.total("leaders") >= IDLE_SHARDS, pause=0.2)
+            yield f"{row}: seconds until all have leaders", OURS, time.perf_counter() - began
             time.sleep(5)
             before = cpu(cluster)
             time.sleep(pace.seconds)

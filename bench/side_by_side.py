@@ -114,7 +114,7 @@ def tristream(pace: Pace) -> Figures:
 
 def aws_api(pace: Pace) -> Figures:
     def measure(system: str, addresses: list[str], *loads: tuple[str, str]) -> Figures:
-        wait_until(system, Aws().answers)
+        wait_until(system, Aws().is_listening)
         for label, options in loads:
             for _ in range(pace.runs):
                 for report in aws_load(pace, addresses, options):

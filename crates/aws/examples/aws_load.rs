@@ -18,6 +18,9 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 const OPERATIONS: [&str; 3] = ["PutRecords", "GetRecords", "PutRecord"];
+/// A server without keys takes any signature, but some insist that there is one.
+const SIGNATURE: &str =
+    "AWS4-HMAC-SHA256 Credential=any/20270101/us-east-1/kinesis/aws4_request, SignedHeaders=host, Signature=0";
 /// Calls that begin this early are not counted.
 const WARM_UP: Duration = Duration::from_secs(1);
 
@@ -79,6 +82,8 @@ impl Connection {
             .header("host", &self.host)
             .header("content-type", if self.cbor { "application/x-amz-cbor-1.1" } else { "application/x-amz-json-1.1" })
             .header("x-amz-target", format!("Kinesis_20131202.{operation}"))
+            .header("authorization", SIGNATURE)
+            .header("x-amz-date", "20270101T000000Z")
             .header("amz-sdk-invocation-id", uuid::Uuid::new_v4().to_string())
             .header("amz-sdk-request", "attempt=1; max=3")
             .body(Full::new(body))?;
