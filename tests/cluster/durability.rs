@@ -143,3 +143,16 @@ async fn each_zone_in_turn_can_lose_its_disk_and_rejoin_under_a_new_id() {
         ledger.check(&read_all(&cluster.client_of(zone).await, "s").await);
     }
 }
+
+#[tokio::test]
+async fn text_is_stored_compressed_and_comes_back_whole_after_a_restart() {
+    let mut cluster = Cluster::three_zones().await;
+    cluster.run("stream create s").await.assert_succeeded();
+    let text: String =
+        (0..6_000).map(|line| format!("{}\n", format!("GET /items/{line:06} 200 ").repeat(500))).collect();
+    cluster.pipe(text.as_bytes(), "put s").await.assert_succeeded();
+    assert!(text.len() > 60 << 20 && (0..3).all(|zone| cluster.disk_mib(zone) < 30));
+    cluster.kill_all().await;
+    cluster.start_all().await;
+    assert!(cluster.run("get s").await.stdout == text.as_bytes());
+}

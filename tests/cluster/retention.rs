@@ -136,11 +136,16 @@ async fn disk_space_returns_after_expiry_beside_a_lasting_stream_and_after_delet
             .unwrap();
         writers.push(client.writer(name, WriterOptions::default()).await.unwrap());
     }
+    let noise = random_bytes(0, MIB);
     // In turns, so that every segment holds some of each.
     for round in 0..480 {
         for (writer, size) in writers.iter_mut().zip([4096, MIB / 2, MIB / 8]) {
-            let data = if size == 4096 { random_bytes(round, size) } else { vec![0; size].into() };
-            writer.send(vec![record(round.to_string(), data)]).await.unwrap().await.unwrap();
+            writer
+                .send(vec![record(round.to_string(), noise.slice(round..round + size))])
+                .await
+                .unwrap()
+                .await
+                .unwrap();
         }
     }
     let read_lasting = async || {
