@@ -122,7 +122,7 @@ def cold_read(pace: Pace) -> Figures:
                 os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     with three_zones() as cluster:
-        cluster.bench(60, "put --stream cold --keep --shards 64 --in-flight 48 --total 6GiB")
+        cluster.bench(60, "put --stream cold --keep --shards 64 --in-flight 48 --total 4GiB")
         files = [file for file in cluster.folder.rglob("*") if file.is_file() and file.stat().st_size > MIB]
         some = files[:16]
         for shard in range(pace.runs):
