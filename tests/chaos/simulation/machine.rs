@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 use tristream_gateway::Entrance;
 use tristream_model::scaling::ScalingRules;
 use tristream_node::{Clock, Cluster, Node, NodeError, NodeOptions, Peering};
@@ -49,7 +49,7 @@ pub struct Running {
 #[derive(Default)]
 pub struct Life {
     pub node: Mutex<Option<Arc<Node>>>,
-    pub terminate: Notify,
+    pub terminate: CancellationToken,
     pub exit: Mutex<Option<Result<(), NodeError>>>,
 }
 
@@ -125,7 +125,7 @@ impl Machine {
             open(node.cluster());
             *living.node.lock() = Some(node.clone());
             let stopping = async {
-                living.terminate.notified().await;
+                living.terminate.cancelled().await;
                 node.hand_over().await;
             };
             tokio::select! {
@@ -139,7 +139,9 @@ impl Machine {
     }
 
     pub fn is_ready(&self) -> bool {
-        let Some(running) = self.running.as_ref().filter(|_| !self.frozen) else { return false };
+        let Some(running) = self.running.as_ref().filter(|it| !self.frozen && !it.life.terminate.is_cancelled()) else {
+            return false;
+        };
         self.kind == Kind::Gateway || running.life.node.lock().as_ref().is_some_and(|node| node.is_ready())
     }
 

@@ -192,7 +192,7 @@ impl World {
     /// Asks for an orderly stop, and does not wait for it.
     pub fn terminate(&mut self, host: Host) {
         self.fault(format_args!("terminate {host}"));
-        self.machines[host].running.iter().for_each(|running| running.life.terminate.notify_one());
+        self.machines[host].running.iter().for_each(|running| running.life.terminate.cancel());
     }
 
     pub fn cut_power(&mut self, host: Host) {
