@@ -187,7 +187,7 @@ impl Replica {
         raft::read_repaired(&self.log, &*self.role, range, max_bytes).await
     }
 
-    pub async fn handle(&self, request: RaftRequest) -> Answer {
+    pub async fn handle(self: &Arc<Self>, request: RaftRequest) -> Answer {
         match request {
             RaftRequest::Append { vote, previous, committed, entries } => {
                 let is_large = || entries.iter().map(|entry| entry.body.len()).sum::<usize>() > SMALL_APPEND_BYTES;

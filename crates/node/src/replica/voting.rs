@@ -1,6 +1,7 @@
 //! Elections without timers. Liveness between nodes takes the place of openraft's leader lease:
 //! a replica stands by a leader that claims the group, and drops one that is gone at once.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::raft::{TransferLeaderRequest, VoteRequest};
@@ -14,6 +15,7 @@ use crate::messages::{Answer, Refusal, Reply};
 
 /// A new leader's claim takes a moment to spread; until then its lease protects it.
 const CLAIM_DELAY: Duration = Duration::from_millis(500);
+const STAND_IN_PAUSES: [Duration; 3] = [Duration::from_millis(5), Duration::from_millis(20), Duration::from_millis(50)];
 
 impl Replica {
     /// Whether a node within reach leads the group, under this replica's vote or a later one.
@@ -56,11 +58,28 @@ impl Replica {
         Ok(Reply::Voted(response))
     }
 
-    pub(super) async fn answer_vote(&self, request: VoteRequest<TypeConfig>) -> Answer {
+    pub(super) async fn answer_vote(self: &Arc<Self>, request: VoteRequest<TypeConfig>) -> Answer {
         if !self.is_led() {
             self.lift_lease().await;
         }
-        self.raft.vote(request).await.map(Reply::Voted).map_err(stopped)
+        let candidates_log = request.last_log_id;
+        let response = self.raft.vote(request).await.map_err(stopped)?;
+        if response.last_log_id > candidates_log {
+            tokio::spawn(self.clone().stand_in());
+        }
+        Ok(Reply::Voted(response))
+    }
+
+    /// A dead leader's last entry can arrive between the pre-vote and the vote, and cost the candidate its
+    /// election. The first campaign may only teach this replica the candidate's term.
+    async fn stand_in(self: Arc<Self>) {
+        for pause in STAND_IN_PAUSES {
+            tokio::time::sleep(pause).await;
+            if self.is_led() {
+                return;
+            }
+            self.campaign().await;
+        }
     }
 
     fn follows_a_live_node(&self) -> bool {
