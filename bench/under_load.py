@@ -54,6 +54,14 @@ def half_load(pace: Pace) -> Figures:
                 yield f"Half of peak: {percentile} ms", OURS, acknowledged[f"{percentile}_ms"]
 
 
+def subscriber_delay(pace: Pace) -> Figures:
+    """On a new cluster each time, so that no earlier stream's space is being freed meanwhile."""
+    for _ in range(pace.runs):
+        with three_zones() as cluster:
+            delivered = cluster.bench(pace.seconds, "latency")["steady"]["delivered"]
+            yield "Put to subscriber at 10,000/s, 4 shards, new cluster: p99 ms", OURS, delivered["p99_ms"]
+
+
 def subscribers(pace: Pace) -> Figures:
     with three_zones() as cluster:
 
@@ -138,6 +146,7 @@ def cold_read(pace: Pace) -> Figures:
 MEASUREMENTS: dict[str, Callable[[Pace], Figures]] = {
     "many-shards": many_shards,
     "half-load": half_load,
+    "subscriber-delay": subscriber_delay,
     "subscribers": subscribers,
     "log-lines": log_lines,
     "security": security,
