@@ -1,5 +1,6 @@
 //! Tests of the whole product: real `tristream` processes, driven by real clients.
 
+mod agent;
 mod api;
 mod autoscaling;
 mod bad_input;
@@ -8,9 +9,11 @@ mod chaos;
 mod durability;
 mod exactly_once;
 mod failover;
+mod groups;
 mod growth;
 mod harness;
 mod pipes;
+mod producer;
 mod repair;
 mod resharding;
 mod retention;

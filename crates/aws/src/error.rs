@@ -80,7 +80,7 @@ impl From<ErrorKind> for Code {
             ErrorKind::InvalidArgument => Self::InvalidArgument,
             // The KCL takes this for the end of a shard, so nothing else may ever become it.
             ErrorKind::NotFound => Self::ResourceNotFound,
-            ErrorKind::AlreadyExists | ErrorKind::Conflict => Self::ResourceInUse,
+            ErrorKind::AlreadyExists | ErrorKind::Conflict | ErrorKind::Fenced => Self::ResourceInUse,
             ErrorKind::LimitExceeded => Self::LimitExceeded,
             ErrorKind::Throttled => Self::ProvisionedThroughputExceeded,
             ErrorKind::Unavailable | ErrorKind::DiskFull => Self::Unavailable,

@@ -1,10 +1,12 @@
 //! The `tristream` command.
 
+mod agent;
 mod bench;
 mod cluster;
 mod connection;
 mod exit;
 mod get;
+mod group;
 mod init;
 mod key;
 mod output;
@@ -57,6 +59,10 @@ enum Command {
     Put(put::PutArgs),
     /// Print a stream's records, one a line
     Get(get::GetArgs),
+    /// Inspect, reset and delete consumer groups
+    Group(group::GroupArgs),
+    /// Follow log files, and store each line exactly once
+    Agent(agent::AgentArgs),
     /// Inspect the cluster, and take nodes out of it
     Cluster(cluster::ClusterArgs),
     /// Make the certificates and keys that a cluster on a network needs
@@ -88,6 +94,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Stream(args) => stream::run(args).await,
             Command::Put(args) => put::run(args).await,
             Command::Get(args) => get::run(args).await,
+            Command::Group(args) => group::run(args).await,
+            Command::Agent(args) => agent::run(args).await,
             Command::Cluster(args) => cluster::run(args).await,
             Command::Init(args) => init::run(args),
             Command::Key(args) => key::run(args).await,

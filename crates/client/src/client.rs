@@ -9,8 +9,8 @@ use tristream_model::Result;
 
 use crate::Credentials;
 use crate::gateways::{Effect, Gateways, Stub};
-use crate::producer::Producer;
 use crate::retry::Retry;
+use crate::stamps::Stamper;
 
 /// How long a client keeps trying through transient errors, unless told otherwise.
 pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
@@ -22,7 +22,7 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Client {
     pub(crate) gateways: Arc<Gateways>,
     /// Producers with no put in flight. Reusing them keeps the shards' tables small.
-    pub(crate) idle_producers: Arc<Mutex<Vec<Producer>>>,
+    pub(crate) idle_producers: Arc<Mutex<Vec<Stamper>>>,
     patience: Duration,
 }
 

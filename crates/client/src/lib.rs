@@ -27,18 +27,24 @@ mod cluster;
 mod control;
 mod credentials;
 mod gateways;
+mod group;
 mod positions;
 mod producer;
 mod records;
 mod retry;
+mod stamps;
 mod subscription;
+mod unpack;
 mod writer;
 
 pub use client::{Client, DEFAULT_PATIENCE};
 pub use credentials::Credentials;
+pub use group::{GroupOptions, Lease, LeaseEvent, Membership, Place, Processor, ProcessorError};
+pub use producer::*;
 pub use records::{ReadOptions, record};
 pub use subscription::{SubscribeOptions, Subscription};
 pub use tristream_model::{Error, ErrorKind, Result, SequenceNumber, ShardId, Start};
 /// The API's messages.
 pub use tristream_proto::v1;
+pub use unpack::{UserRecord, unpack};
 pub use writer::{Pending, Writer, WriterOptions};

@@ -6,7 +6,7 @@ use tristream_proto::v1::{self, Page, ProducerStamp, PutRecordsResponse, PutResu
 
 use crate::Client;
 use crate::gateways::Effect;
-use crate::producer::Producer;
+use crate::stamps::Stamper;
 
 const MAX_IDLE_PRODUCERS: usize = 1024;
 
@@ -101,11 +101,11 @@ impl Client {
         self.call(Effect::Reads, request, |mut stub, request| async move { stub.read(request).await }).await
     }
 
-    fn take_producer(&self) -> Producer {
-        self.idle_producers.lock().pop().unwrap_or_else(Producer::new)
+    fn take_producer(&self) -> Stamper {
+        self.idle_producers.lock().pop().unwrap_or_else(Stamper::new)
     }
 
-    fn give_back(&self, producer: Producer) {
+    fn give_back(&self, producer: Stamper) {
         let mut idle = self.idle_producers.lock();
         if idle.len() < MAX_IDLE_PRODUCERS {
             idle.push(producer);

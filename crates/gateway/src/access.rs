@@ -189,11 +189,22 @@ impl Gateway {
 
     /// Whether the caller could read the stream's records, whatever it was admitted for.
     pub(crate) fn may_read(&self, stream: &Stream) -> bool {
-        let allows = |key: &AccessKey| {
-            Rule::of("GetRecords")
-                .is_some_and(|rule| access::authorise(key, rule, Subject::Stream(stream, None)).is_ok())
-        };
+        self.may_read_subject(Subject::Stream(stream, None))
+    }
+
+    pub(crate) fn may_read_name(&self, name: &str) -> bool {
+        self.may_read_subject(Subject::Name(name))
+    }
+
+    fn may_read_subject(&self, subject: Subject<'_>) -> bool {
+        let allows =
+            |key: &AccessKey| Rule::of("GetRecords").is_some_and(|rule| access::authorise(key, rule, subject).is_ok());
         self.with_key(allows).is_ok_and(|allowed| allowed.unwrap_or(true))
+    }
+
+    /// Whether the caller could administer the stream, whatever it was admitted for.
+    pub(crate) fn is_admin_of(&self, stream: &Stream) -> bool {
+        self.with_key(|key| key.has(Some(Right::Admin), &stream.name)).is_ok_and(|has| has.unwrap_or(true))
     }
 
     /// A stream that takes reads and writes and that the caller may use, perhaps as it was a while

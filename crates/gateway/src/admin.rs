@@ -66,11 +66,12 @@ impl Gateway {
         self.authorise(None, Subject::Cluster)?;
         let limit = if limit == 0 { MAX_LISTED_STREAMS } else { limit.min(MAX_LISTED_STREAMS) };
         match self
+            .shared
             .query(Query::Streams { after: after.into(), limit, seen_by: self.key_id().map(str::to_owned) })
             .await?
         {
             Reply::Streams { streams, more } => Ok((streams, more)),
-            other => other.unexpected().map_err(|refusal| unavailable(CATALOGUE, refusal)),
+            other => unexpected(other),
         }
     }
 
@@ -144,9 +145,9 @@ impl Gateway {
 
     /// The cluster's counts and limits, which any admitted caller may know.
     pub async fn overview(&self) -> Result<Overview> {
-        match self.query(Query::Overview).await? {
+        match self.shared.query(Query::Overview).await? {
             Reply::Overview(overview) => Ok(*overview),
-            other => other.unexpected().map_err(|refusal| unavailable(CATALOGUE, refusal)),
+            other => unexpected(other),
         }
     }
 
@@ -202,11 +203,6 @@ impl Gateway {
         self.shared.command(Command::Stream { name: name.into(), id: Some(id), command }).await
     }
 
-    async fn query(&self, query: Query) -> Result<Reply> {
-        let asking = self.shared.cluster.insist(CONTROL_GROUP, deadline(), || Request::Query(query.clone()));
-        asking.await.map_err(|refusal| unavailable(CATALOGUE, refusal))
-    }
-
     /// Follows the stream until it is `done`, or `patience` is over. It fails only if the stream is gone.
     async fn await_change(
         &self,
@@ -227,14 +223,27 @@ impl Gateway {
 }
 
 impl crate::Shared {
+    /// Answers with the stream that the command was about, if there is one afterwards.
     pub(crate) async fn command(&self, command: Command) -> Result<Option<Arc<Stream>>> {
+        Ok(if let Reply::Stream(stream) = self.commit(command).await? { Some(stream) } else { None })
+    }
+
+    pub(crate) async fn commit(&self, command: Command) -> Result<Reply> {
         let request = tristream_node::unique_id();
         let asking = || Request::Command { request, command: Box::new(command.clone()) };
-        match self.cluster.insist(CONTROL_GROUP, deadline(), asking).await {
-            Ok(Reply::Stream(stream)) => Ok(Some(stream)),
-            Ok(_) => Ok(None),
-            Err(Refusal::Lost) => Err(outcome_unknown(CATALOGUE)),
-            Err(refusal) => Err(unavailable(CATALOGUE, refusal)),
-        }
+        self.cluster.insist(CONTROL_GROUP, deadline(), asking).await.map_err(|refusal| match refusal {
+            Refusal::Lost => outcome_unknown(CATALOGUE),
+            refusal => unavailable(CATALOGUE, refusal),
+        })
     }
+
+    pub(crate) async fn query(&self, query: Query) -> Result<Reply> {
+        let asking = self.cluster.insist(CONTROL_GROUP, deadline(), || Request::Query(query.clone()));
+        asking.await.map_err(|refusal| unavailable(CATALOGUE, refusal))
+    }
+}
+
+/// For a reply of the wrong kind from the control leader.
+pub(crate) fn unexpected<T>(reply: Reply) -> Result<T> {
+    reply.unexpected().map_err(|refusal| unavailable(CATALOGUE, refusal))
 }

@@ -4,7 +4,10 @@
 mod access;
 mod admin;
 mod directory;
+mod follow;
+mod groups;
 pub mod grpc;
+mod items;
 mod keys;
 mod put;
 mod read;
@@ -21,11 +24,12 @@ use tristream_node::messages::Refusal;
 
 pub use access::{Channel, Entrance};
 pub use admin::{ClusterStatus, HotKey, MemberStatus};
+pub use groups::{CheckpointRequest, GroupEvent, GroupReport, JoinRequest, MemberMessage, ShardReport};
 pub use keys::generate_key;
 pub use put::{Failure, NewRecord, ProducerStamp, PutRequest, PutResults};
 pub use read::{Page, ReadRequest, StoredRecord};
 pub use subscribe::{Event, SubscribeRequest};
-pub use tristream_node::messages::{NodeStatus, Overview};
+pub use tristream_node::messages::{Items, NodeStatus, Overview};
 
 /// How long a call is held through elections and overload before it is reported as retryable.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 use tristream_model::access::Right;
 use tristream_model::batch::Records;
+use tristream_model::hash::HashRange;
 use tristream_model::limits::{MAX_BYTES_PER_READ, MAX_RECORDS_PER_READ, check_range};
 use tristream_model::stream::{Shard, Stream};
-use tristream_model::{Error, Position, Result, SequenceNumber, ShardId, Start};
+use tristream_model::{Error, Position, Result, SequenceNumber, ShardId, Start, aggregate};
 use tristream_node::Backoff;
 use tristream_node::messages::{self, Read, ReadFrom, Refusal, Reply, Request, Target};
 
@@ -91,6 +92,12 @@ impl Page {
         })
     }
 
+    /// The shard's range, if it came from a resharding and the page may hold aggregates.
+    pub fn resharded_range(&self) -> Option<HashRange> {
+        let shard = self.stream.find_shard(self.shard).filter(|shard| !shard.parents.is_empty())?;
+        self.records().any(|record| aggregate::may_be_one(record.data)).then_some(shard.range)
+    }
+
     /// Where to go on once the shard has ended.
     pub fn children(&self) -> impl Iterator<Item = &Shard> {
         self.ended.then(|| self.stream.children(self.shard)).into_iter().flatten()
@@ -103,7 +110,7 @@ pub(crate) struct ShardReader {
     pub routes: Arc<Routes>,
     pub shard: ShardId,
     pub from: ReadFrom,
-    not_before_ms: u64,
+    pub not_before_ms: u64,
     /// Whether the reader has shown which stream of that name it means.
     pub pinned: bool,
     detour_until: Option<Instant>,

@@ -2,31 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
 use tristream_model::access::Right;
-use tristream_model::limits::{MAX_RECORDS_PER_READ, MIB};
 use tristream_model::stream::Stream;
-use tristream_model::throttle::{Bucket, READ_BYTES_PER_SECOND};
 use tristream_model::{Error, ErrorKind, Position, Result, SequenceNumber, ShardId, Start};
 use tristream_node::messages::ReadFrom;
 
 use crate::directory::Routes;
+use crate::follow::{Outlet, PAGE_BYTES};
 use crate::read::{Page, ShardReader};
 use crate::{Gateway, deadline};
 
 /// All that a subscriber can make the gateway hold: a page is read only once it has a place.
 const PAGES_IN_WAITING: usize = 4;
-const PAGE_BYTES: u32 = MIB as u32;
-/// An idle shard is confirmed with its leader this often, and says so with an empty page.
-const HEARTBEAT: Duration = Duration::from_secs(3);
-/// With many shards, heartbeats are spaced out so that idle groups stay mostly quiet.
-const HEARTBEAT_PER_SHARD: Duration = Duration::from_millis(10);
-const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
 const TIPS_AT_ONCE: usize = 64;
 
 #[derive(Debug, Clone)]
@@ -48,6 +39,13 @@ pub enum Event {
 }
 
 type Events = mpsc::Sender<Result<Event>>;
+
+impl Outlet for Events {
+    async fn place(&self) -> Option<impl FnOnce(Page)> {
+        let place = self.reserve().await.ok()?;
+        Some(|page| place.send(Ok(Event::Page(page))))
+    }
+}
 
 impl Gateway {
     /// A bad request fails here; later errors are the last item.
@@ -91,7 +89,7 @@ impl Gateway {
         Ok(receiver)
     }
 
-    async fn tips(&self, routes: &Arc<Routes>, only: Option<ShardId>) -> Result<Vec<SequenceNumber>> {
+    pub(crate) async fn tips(&self, routes: &Arc<Routes>, only: Option<ShardId>) -> Result<Vec<SequenceNumber>> {
         let shards =
             only.map_or_else(|| routes.stream.open_shards().map(|shard| shard.id).collect(), |shard| vec![shard]);
         let tip = |shard| async move {
@@ -118,11 +116,7 @@ struct Lineage {
 impl Lineage {
     /// A position in a shard shows that all its ancestors were read to their ends.
     fn resumed(stream: &Stream, positioned: impl Iterator<Item = ShardId>) -> Self {
-        let (mut ended, mut to_visit) = (BTreeSet::new(), positioned.collect::<Vec<_>>());
-        while let Some(id) = to_visit.pop() {
-            let parents = stream.find_shard(id).into_iter().flat_map(|shard| &shard.parents);
-            to_visit.extend(parents.filter(|parent| ended.insert(**parent)));
-        }
+        let ended = stream.ancestors(positioned);
         Self { begun: ended.clone(), ended }
     }
 
@@ -192,48 +186,14 @@ impl Subscription {
 
     /// Returns the reader, and whether its shard has ended.
     async fn follow(&self, mut reader: Box<ShardReader>) -> Result<(Box<ShardReader>, bool)> {
-        match self.push_pages(&mut reader).await {
+        let shards = if self.request.shard.is_some() { 1 } else { reader.routes.open_shards() };
+        match reader.follow(&self.events, shards, self.request.stop_at_tip).await {
             Err(error) if error.kind == ErrorKind::NotFound && reader.routes.shard(reader.shard).is_err() => {
                 let position = if let ReadFrom::Gap(gap) = reader.from { gap } else { Position::default() };
                 self.report_expired(&reader.routes, reader.routes.stream.sequence_number(reader.shard, position)).await;
                 Ok((reader, true))
             }
             pushed => Ok((reader, pushed?)),
-        }
-    }
-
-    async fn push_pages(&self, reader: &mut ShardReader) -> Result<bool> {
-        let shards = if self.request.shard.is_some() { 1 } else { reader.routes.open_shards() as u32 };
-        let heartbeat = (HEARTBEAT_PER_SHARD * shards).clamp(HEARTBEAT, SLOWEST_HEARTBEAT);
-        let (began, mut allowance) = (Instant::now(), Bucket::default());
-        let (mut first_tip, mut has_news, mut skipped_expired) = (None, false, false);
-        loop {
-            // Asking the leader reads no records, so a shard in an election holds up no other.
-            let place = if has_news { self.events.reserve().await.ok() } else { None };
-            let mut page =
-                reader.page(if has_news { MAX_RECORDS_PER_READ } else { 0 }, PAGE_BYTES, !has_news, false).await?;
-            let (next, ended, bytes) = (page.continuation.position, page.ended, page.encoded_bytes());
-            let stops = self.request.stop_at_tip && next >= *first_tip.get_or_insert(page.tip);
-            let is_behind = next < page.tip;
-            page.caught_up |= stops;
-            page.skipped_expired |= std::mem::take(&mut skipped_expired);
-            match place {
-                Some(place) => place.send(Ok(Event::Page(page))),
-                None if is_behind && !stops => skipped_expired = page.skipped_expired,
-                None => drop(self.events.send(Ok(Event::Page(page))).await),
-            }
-            if ended || stops {
-                return Ok(ended);
-            }
-            // As at AWS, each subscriber of a provisioned shard has a read rate of its own.
-            if let Some(scale) = reader.routes.stream.rate_limits() {
-                allowance.take(bytes as f64, READ_BYTES_PER_SECOND * scale, began.elapsed());
-                let wait = allowance.wait(1.0, READ_BYTES_PER_SECOND * scale, began.elapsed());
-                if !wait.is_zero() {
-                    tokio::time::sleep(wait).await;
-                }
-            }
-            has_news = is_behind || reader.await_records(next, heartbeat).await?;
         }
     }
 

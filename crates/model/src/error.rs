@@ -33,10 +33,12 @@ pub enum ErrorKind {
     Internal,
     /// The stream is encrypted, and the node lacks its master key. Nothing was written or lost.
     MasterKeyUnavailable,
+    /// The shard has passed to another member of the group, or the group was reset. Drop the work on it.
+    Fenced,
 }
 
 impl ErrorKind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::InvalidArgument,
         Self::NotFound,
         Self::AlreadyExists,
@@ -52,6 +54,7 @@ impl ErrorKind {
         Self::PermissionDenied,
         Self::Internal,
         Self::MasterKeyUnavailable,
+        Self::Fenced,
     ];
 
     /// Whether the same request may succeed later.
@@ -92,7 +95,7 @@ impl Error {
 }
 
 /// Quotes a caller's text for a message, short and with control characters escaped.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const SHOWN_CHARS: usize = 64;
     match text.char_indices().nth(SHOWN_CHARS) {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),

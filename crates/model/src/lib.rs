@@ -1,7 +1,9 @@
 //! Tristream's names, limits, formats and rules. Nothing here does I/O or reads a clock.
 
 pub mod access;
+pub mod aggregate;
 pub mod batch;
+pub mod board;
 pub mod catalog;
 pub mod dedup;
 pub mod encoding;
@@ -10,6 +12,7 @@ pub mod hash;
 pub mod limits;
 pub mod load;
 mod members;
+mod outcomes;
 pub mod placement;
 pub mod rebalance;
 pub mod reshard;
@@ -18,7 +21,7 @@ mod sequence;
 pub mod stream;
 pub mod throttle;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, quoted};
 pub use members::Members;
 pub use sequence::{Position, SequenceNumber, SequenceWriter, ShardId, Start};
 

@@ -158,6 +158,16 @@ impl Stream {
         self.visible_shards().filter(move |shard| shard.parents.contains(&parent))
     }
 
+    /// The parents of these shards, their parents, and so on, with the first that have expired.
+    pub fn ancestors(&self, shards: impl Iterator<Item = ShardId>) -> BTreeSet<ShardId> {
+        let (mut ancestors, mut to_visit) = (BTreeSet::new(), shards.collect::<Vec<_>>());
+        while let Some(id) = to_visit.pop() {
+            let parents = self.find_shard(id).into_iter().flat_map(|shard| &shard.parents);
+            to_visit.extend(parents.filter(|parent| ancestors.insert(**parent)));
+        }
+        ancestors
+    }
+
     /// Records that arrived before this time have expired.
     pub fn horizon_ms(&self, now_ms: u64) -> u64 {
         now_ms.saturating_sub(self.retention_seconds * 1000).max(self.expired_before_ms)

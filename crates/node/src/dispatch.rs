@@ -86,6 +86,14 @@ impl Core {
             Request::AwaitKeyring { known, wait } => {
                 self.await_catalog(wait, move |catalog| catalog.keyring.revision > known)
             }
+            Request::AwaitHoldings { stream, key, session, known, wait } => {
+                async move { node.await_holdings((stream, key, session), known, wait.min(LONGEST_WAIT)).await }.boxed()
+            }
+            Request::AwaitItems { space, known, wait } => async move {
+                let edited = node.await_board(wait.min(LONGEST_WAIT), |board| board.space_revision(space) > known);
+                Ok(Reply::HasNews(edited.await))
+            }
+            .boxed(),
             Request::Loads { stream } => ready(Ok(self.loads(stream.as_deref()))).boxed(),
             Request::LastKnownOverview => ready(Ok(self.overview())).boxed(),
             Request::Status => ready(Ok(Reply::Status(self.status()))).boxed(),

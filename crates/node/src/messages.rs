@@ -10,12 +10,13 @@ use openraft::raft::{
 };
 use serde::{Deserialize, Serialize};
 use tristream_model::access::Keyring;
+use tristream_model::board::{Group, GroupKey, Holdings, Item, ItemKey, Lease, Session, Space};
 use tristream_model::catalog::{Cluster, Command};
 use tristream_model::dedup::{Ledger, Objection, Receipts, Stamp};
 use tristream_model::load::ShardLoad;
 use tristream_model::placement::{ReplicaId, Seating};
 use tristream_model::stream::Stream;
-use tristream_model::{Error, GroupId, Members, NodeId, Position};
+use tristream_model::{Error, GroupId, Members, NodeId, Position, ShardId};
 use tristream_raft_log::raft::{LogId, SnapshotMeta, TypeConfig, Vote};
 use tristream_raft_log::{EntryId, EntryKind, StoredSnapshot};
 
@@ -75,6 +76,21 @@ pub enum Request {
     Status,
     /// From the node's own catalogue, for when there is no control leader to ask.
     LastKnownOverview,
+    /// To the control leader. It renews a member's lease, and is answered when the member's group has
+    /// changed since the board's revision `known`, or with `Done` after `wait`.
+    AwaitHoldings {
+        stream: String,
+        key: GroupKey,
+        session: Session,
+        known: u64,
+        wait: Duration,
+    },
+    /// Answered when the space has been edited since revision `known`, or after `wait`.
+    AwaitItems {
+        space: Space,
+        known: u64,
+        wait: Duration,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -109,6 +125,18 @@ pub enum Reply {
     Overview(Box<Overview>),
     Loads(Vec<(GroupId, ShardLoad)>),
     Status(NodeStatus),
+    Holdings(Holdings),
+    Groups(Vec<(Arc<str>, Arc<Group>)>),
+    Group(Arc<Group>, Vec<(ShardId, Lease)>),
+    Items(Items),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Items {
+    /// That of their space.
+    pub revision: u64,
+    pub items: Vec<(ItemKey, Item)>,
+    pub more: bool,
 }
 
 /// Why a request was not answered. Only after `Lost` may it have had an effect.
@@ -367,6 +395,14 @@ pub enum Query {
         known: Option<u64>,
     },
     Overview,
+    /// Of the stream with that id.
+    Groups(u64),
+    /// Answered with `Done` if there is none. Its leases come without their states.
+    Group(GroupKey),
+    /// Those that exist.
+    Items(Vec<ItemKey>),
+    /// About a megabyte of a table, from that key on.
+    ItemsFrom(ItemKey),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -413,7 +449,8 @@ impl Request {
                 | Self::Read(..)
                 | Self::Seal(_)
                 | Self::Open(..)
-        )
+                | Self::Query(Query::Group(_) | Query::ItemsFrom(_))
+        ) || matches!(self, Self::Command { command, .. } if matches!(**command, Command::Board(_)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A node's parts, and its life from opening its folder to handing over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU32;
@@ -8,9 +8,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::join_all;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
+use tristream_model::board::Session;
 use tristream_model::catalog::Catalog;
 use tristream_model::placement::{ReplicaId, ZONES};
 use tristream_model::scaling::ScalingRules;
@@ -120,7 +121,11 @@ pub(crate) struct Core {
     pub cluster: Arc<Cluster>,
     pub around: Arc<Surroundings>,
     pub identity: RwLock<Identity>,
+    /// Its watchers are not woken by changes to the board, which has `board_changed`.
     pub catalog: watch::Sender<Arc<Catalog>>,
+    pub board_changed: watch::Sender<()>,
+    /// On the control leader: when each member of a consumer group was last renewed.
+    pub members_heard: Mutex<HashMap<Session, Instant>>,
     pub control: OnceLock<Arc<Replica>>,
     pub shards: RwLock<BTreeMap<GroupId, Arc<ShardReplica>>>,
     pub put_budget: Arc<Semaphore>,
@@ -256,6 +261,8 @@ impl Node {
             cluster,
             identity: RwLock::new(identity),
             catalog: watch::Sender::default(),
+            board_changed: watch::Sender::new(()),
+            members_heard: Mutex::default(),
             control: OnceLock::new(),
             shards: RwLock::default(),
             put_budget: Arc::new(Semaphore::new(PUT_BUDGET_BYTES)),

@@ -27,6 +27,7 @@ fn codes(kind: ErrorKind) -> (ErrorCode, Code) {
         ErrorKind::Unauthenticated => (ErrorCode::Unauthenticated, Code::Unauthenticated),
         ErrorKind::PermissionDenied => (ErrorCode::PermissionDenied, Code::PermissionDenied),
         ErrorKind::MasterKeyUnavailable => (ErrorCode::MasterKeyUnavailable, Code::FailedPrecondition),
+        ErrorKind::Fenced => (ErrorCode::Fenced, Code::Aborted),
         ErrorKind::Internal => (ErrorCode::Internal, Code::Internal),
     }
 }

@@ -16,9 +16,9 @@ use tristream_proto::v1::{PutRecordsRequest, PutRecordsResponse};
 use super::{Batch, Ticket};
 use crate::Client;
 use crate::gateways::{Effect, Gateway};
-use crate::producer::Producer;
 use crate::records::first_error;
 use crate::retry::Retry;
+use crate::stamps::Stamper;
 
 /// A gateway that cannot write says so well within this time, so a call that lasted longer was
 /// being throttled, and its end starts a new run of failures.
@@ -27,7 +27,7 @@ const HEALTHY_CALL: Duration = Duration::from_secs(30);
 pub(super) struct Pipeline {
     client: Client,
     stream: String,
-    producer: Producer,
+    producer: Stamper,
     inbox: mpsc::Receiver<Batch>,
     /// In order of counter.
     unanswered: VecDeque<(PutRecordsRequest, Ticket)>,
@@ -36,7 +36,7 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     pub fn new(client: Client, stream: String, inbox: mpsc::Receiver<Batch>) -> Self {
-        Self { retry: client.retry(), client, stream, producer: Producer::new(), inbox, unanswered: VecDeque::new() }
+        Self { retry: client.retry(), client, stream, producer: Stamper::new(), inbox, unanswered: VecDeque::new() }
     }
 
     pub async fn run(mut self, failure: Arc<OnceLock<Error>>) {

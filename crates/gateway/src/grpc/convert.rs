@@ -86,7 +86,11 @@ pub(super) fn page(page: &Page) -> v1::Page {
         partition_key: record.buffer.slice_ref(record.key),
         data: record.buffer.slice_ref(record.data),
     }));
+    let range = page.resharded_range().map(|range| (range.first.to_string(), range.last.to_string()));
+    let (first_hash_key, last_hash_key) = range.unwrap_or_default();
     v1::Page {
+        first_hash_key,
+        last_hash_key,
         shard_id: page.shard.to_string(),
         records,
         continuation: page.continuation.to_string(),

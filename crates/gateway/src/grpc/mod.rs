@@ -1,6 +1,7 @@
 //! The native front door: `proto/`'s service, with health and reflection.
 
 mod convert;
+mod groups;
 mod intake;
 mod service;
 
@@ -75,7 +76,8 @@ impl GrpcDoor {
         // Health needs no key, so its callers get a budget of their own, too small to matter.
         let is_health = path.starts_with(HEALTH_SERVICE);
         let budget = if is_health { Arc::new(Semaphore::new(1024)) } else { self.intake_budget.clone() };
-        let (body, _share) = Intake::new(body, budget, matches!(operation, "PutStream" | "ServerReflectionInfo"));
+        let (body, _share) =
+            Intake::new(body, budget, matches!(operation, "PutStream" | "Consume" | "ServerReflectionInfo"));
         if !is_health {
             match self.entrance.admit_by_header(operation, &head).await {
                 Ok(gateway) => head.extensions.insert(gateway),

@@ -15,7 +15,7 @@ use tristream_model::{Error, Result, ShardId};
 use tristream_proto::status_from_error;
 use tristream_proto::v1::{self, tristream_server::Tristream};
 
-use super::{convert, request_error};
+use super::{convert, groups, request_error};
 use crate::{Event, Gateway, ReadRequest, SubscribeRequest};
 
 const MAX_LISTED_SHARDS: u32 = 10_000;
@@ -263,6 +263,54 @@ impl Tristream for Service {
             Ok(events.map(move |event| event.map(response).map_err(status_from_error)).boxed())
         })
         .await
+    }
+
+    type ConsumeStream = BoxStream<'static, Result<v1::ConsumeResponse, Status>>;
+
+    async fn consume(&self, request: Request<Streaming<v1::ConsumeRequest>>) -> Answer<Self::ConsumeStream> {
+        let (gateway, requests) = admitted(request)?;
+        let mut requests = requests.map(|request| request.map_err(|status| request_error(&status)));
+        answer(async move {
+            let join = groups::join(requests.next().await.transpose()?)?;
+            let events = gateway.consume(join, requests.map(|request| groups::message(request?))).await?;
+            Ok(ReceiverStream::new(events).map(|event| event.map(groups::event).map_err(status_from_error)).boxed())
+        })
+        .await
+    }
+
+    async fn create_group(&self, request: Request<v1::CreateGroupRequest>) -> Answer<v1::CreateGroupResponse> {
+        let (gateway, v1::CreateGroupRequest { stream, group, start }) = admitted(request)?;
+        answer(async {
+            gateway.create_group(&stream, &group, convert::start(start)?).await.map(|()| v1::CreateGroupResponse {})
+        })
+        .await
+    }
+
+    async fn list_groups(&self, request: Request<v1::ListGroupsRequest>) -> Answer<v1::ListGroupsResponse> {
+        let (gateway, v1::ListGroupsRequest { stream }) = admitted(request)?;
+        answer(async {
+            let reports = gateway.list_groups(&stream).await?.into_iter();
+            Ok(v1::ListGroupsResponse { groups: reports.map(|report| groups::group(&stream, report)).collect() })
+        })
+        .await
+    }
+
+    async fn describe_group(&self, request: Request<v1::DescribeGroupRequest>) -> Answer<v1::Group> {
+        let (gateway, v1::DescribeGroupRequest { stream, group }) = admitted(request)?;
+        answer(async { Ok(groups::group(&stream, gateway.describe_group(&stream, &group).await?)) }).await
+    }
+
+    async fn reset_group(&self, request: Request<v1::ResetGroupRequest>) -> Answer<v1::ResetGroupResponse> {
+        let (gateway, v1::ResetGroupRequest { stream, group, start }) = admitted(request)?;
+        answer(async {
+            gateway.reset_group(&stream, &group, convert::start(start)?).await.map(|()| v1::ResetGroupResponse {})
+        })
+        .await
+    }
+
+    async fn delete_group(&self, request: Request<v1::DeleteGroupRequest>) -> Answer<v1::DeleteGroupResponse> {
+        let (gateway, v1::DeleteGroupRequest { stream, group }) = admitted(request)?;
+        answer(async { gateway.delete_group(&stream, &group).await.map(|()| v1::DeleteGroupResponse {}) }).await
     }
 
     async fn cluster_status(&self, request: Request<v1::ClusterStatusRequest>) -> Answer<v1::ClusterStatusResponse> {

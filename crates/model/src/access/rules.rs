@@ -56,10 +56,16 @@ pub const RULES: &[Rule] = rules! {
     Need::Stream(Read) =>
         GetRecords, GetShardIterator, SubscribeToShard, RegisterStreamConsumer, DeregisterStreamConsumer,
         Read as [GetRecords, GetShardIterator],
-        Subscribe as [GetRecords, GetShardIterator, SubscribeToShard];
+        Subscribe as [GetRecords, GetShardIterator, SubscribeToShard],
+        Consume as [GetRecords, GetShardIterator, SubscribeToShard],
+        CreateGroup as [GetRecords, GetShardIterator], DescribeGroup as [GetRecords, GetShardIterator],
+        ResetGroup as [GetRecords, GetShardIterator], DeleteGroup as [GetRecords, GetShardIterator],
+        // A lease table's name is matched against the grants as a stream's is.
+        GetItem, UpdateItem, PutItem, DeleteItem, Scan, Query,
+        CreateTable, DescribeTable, UpdateTable, DeleteTable, UpdateContinuousBackups;
     Need::Sight =>
         DescribeStream, DescribeStreamSummary, ListShards, DescribeStreamConsumer, ListStreamConsumers,
-        ListTagsForStream, ListTagsForResource;
+        ListTagsForStream, ListTagsForResource, ListGroups as [DescribeStream];
     Need::Stream(Admin) =>
         CreateStream, DeleteStream, IncreaseStreamRetentionPeriod, DecreaseStreamRetentionPeriod,
         SplitShard, MergeShards, UpdateShardCount, UpdateStreamMode, UpdateMaxRecordSize,
@@ -73,7 +79,9 @@ pub const RULES: &[Rule] = rules! {
             DecreaseStreamRetentionPeriod, AddTagsToStream, RemoveTagsFromStream, TagResource, UntagResource,
             StartStreamEncryption, StopStreamEncryption
         ];
-    Need::AnyKey => ListStreams, DescribeLimits, DescribeAccountSettings, GetCallerIdentity, NewProducer, ServerReflectionInfo;
+    Need::AnyKey =>
+        ListStreams, DescribeLimits, DescribeAccountSettings, GetCallerIdentity, NewProducer, ServerReflectionInfo,
+        ListTables, PutMetricData;
     Need::Cluster(Read) => ClusterStatus, Metrics;
     Need::Cluster(Admin) => UpdateAccountSettings, CreateKey, ListKeys, RevokeKey, DrainNode, RemoveNode;
 };

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{AccessKey, Policy};
+use crate::board::BoardCommand;
 use crate::placement::{Member, ReplicaId};
 use crate::rebalance::Move;
 use crate::reshard::Step;
@@ -44,6 +45,7 @@ pub enum Command {
     BeginMoves(Vec<Move>),
     /// From the control leader: these groups have committed these voters, in the order of their slots.
     FinishMoves(Vec<(GroupId, Vec<ReplicaId>)>),
+    Board(BoardCommand),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -15,12 +15,11 @@ use serde::{Deserialize, Serialize};
 pub use command::{Closed, Command, ConsumerChange, NewStream, Proposed, StreamChange, StreamCommand, TagChange};
 
 use crate::access::Keyring;
+use crate::board::{Board, BoardCommand, BoardRow};
+use crate::outcomes::Outcomes;
 use crate::placement::{Member, Placement, Seating};
 use crate::stream::Stream;
 use crate::{CONTROL_GROUP, Error, GroupId, Result};
-
-/// A command that is sent again after a lost reply finds its outcome among this many.
-const REMEMBERED_OUTCOMES: usize = 1024;
 
 /// Everything in the catalogue that belongs to no one stream.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,16 +31,17 @@ pub struct Cluster {
     pub last_stream_id: u64,
     /// AWS's account setting that unlocks warm throughput: since when it is on.
     pub throughput_commitment_ms: Option<u64>,
-    outcomes: VecDeque<(u128, Result<()>)>,
+    outcomes: Outcomes,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Catalog {
-    /// The log index of the last command.
+    /// The log index of the last command that was not the board's.
     pub revision: u64,
     pub cluster: Cluster,
     pub keyring: Arc<Keyring>,
     pub streams: BTreeMap<Arc<str>, Arc<Stream>>,
+    pub board: Board,
 }
 
 /// A piece of the catalogue as it is stored. New kinds of state become new variants.
@@ -50,6 +50,7 @@ pub enum Row {
     Cluster { revision: u64, cluster: Cluster },
     Stream(Arc<Stream>),
     Keyring(Arc<Keyring>),
+    Board(BoardRow),
 }
 
 /// What a command is applied with.
@@ -76,17 +77,21 @@ impl Catalog {
     }
 
     pub fn outcome(&self, request: u128) -> Option<&Result<()>> {
-        self.cluster.outcomes.iter().rev().find(|(id, _)| *id == request).map(|(_, outcome)| outcome)
+        self.board.head.outcomes.of(request).or_else(|| self.cluster.outcomes.of(request))
     }
 
     /// Applies the command at log index `index`. One that fails changes nothing but the record of outcomes.
     pub fn apply(&mut self, index: u64, now_ms: u64, proposed: Proposed) {
-        self.revision = index;
+        self.board.head.revision = index;
+        if !matches!(proposed.command, Command::Board(_)) {
+            self.revision = index;
+        }
         if self.outcome(proposed.request).is_some() {
             return;
         }
         let context = Context { now_ms, shard_limit: proposed.shard_limit };
         let outcome = match proposed.command {
+            Command::Board(command) => return self.apply_to_board(proposed.request, now_ms, command),
             Command::Join(member) => self.change_seating(|seating, _| seating.join(member)),
             Command::Drain { node, draining } => self.change_seating(|seating, _| seating.drain(node, draining)),
             Command::RemoveNode(node) => self.remove_node(node),
@@ -112,10 +117,16 @@ impl Catalog {
                 Ok(())
             }
         };
-        if self.cluster.outcomes.len() == REMEMBERED_OUTCOMES {
-            self.cluster.outcomes.pop_front();
-        }
-        self.cluster.outcomes.push_back((proposed.request, outcome));
+        self.cluster.outcomes.record(proposed.request, outcome);
+    }
+
+    fn apply_to_board(&mut self, request: u128, now_ms: u64, command: BoardCommand) {
+        let stream = |name: &str, id| {
+            let found = self.streams.get(name).filter(|stream| stream.id == id && !stream.deleting);
+            found.map(|stream| &**stream).ok_or_else(|| Error::stream_not_found(name))
+        };
+        let outcome = self.board.apply(now_ms, command, stream);
+        self.board.head.outcomes.record(request, outcome);
     }
 
     fn change_keyring(&mut self, change: impl FnOnce(&mut Keyring) -> Result<()>) -> Result<()> {
@@ -141,6 +152,7 @@ impl Catalog {
         }
         let removed = old.streams.keys().filter(|name| !self.streams.contains_key(*name));
         rows.extend(removed.map(|name| (stream_key(name), None)));
+        rows.extend(self.board.rows_since(&old.board).into_iter().map(|(key, row)| (key, row.map(Row::Board))));
         rows
     }
 
@@ -156,6 +168,7 @@ impl FromIterator<Row> for Catalog {
             match row {
                 Row::Cluster { revision, cluster } => (catalog.revision, catalog.cluster) = (revision, cluster),
                 Row::Keyring(keyring) => catalog.keyring = keyring,
+                Row::Board(row) => catalog.board.restore(row),
                 Row::Stream(stream) => drop(catalog.streams.insert(stream.name.as_str().into(), stream)),
             }
         }

@@ -124,6 +124,7 @@ impl Catalog {
     fn store(&mut self, mut stream: Stream, last_group: u64) {
         stream.revision = self.revision;
         self.cluster.last_group = last_group;
+        self.board.follow(&stream);
         self.streams.insert(stream.name.as_str().into(), Arc::new(stream));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -10,6 +11,7 @@ use openraft::EntryPayload;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 use tristream_model::catalog::{Catalog, Row};
 use tristream_model::encoding;
 use tristream_raft_log::GroupLog;
@@ -19,16 +21,21 @@ use super::store::{Progress, Store};
 use crate::cluster::Cluster;
 use crate::node::Core;
 
+/// The store only saves replaying the log, so checkpoints need not each reach it.
+const STORE_BOARD_EVERY: Duration = Duration::from_secs(1);
+
 /// The store, with the catalogue that it holds.
 type StoreHolding = (Store, Arc<Catalog>);
 
 pub(crate) struct ControlMachine {
     /// Changes together with `progress`, under its lock.
     catalog: watch::Sender<Arc<Catalog>>,
+    board_changed: watch::Sender<()>,
     progress: Mutex<Progress>,
     cluster: Arc<Cluster>,
     /// `None` in a simulation, and once a write to it has failed.
     store: Arc<Mutex<Option<StoreHolding>>>,
+    stored_at: Mutex<Instant>,
 }
 
 impl ControlMachine {
@@ -51,6 +58,8 @@ impl ControlMachine {
         }
         Ok(Self {
             catalog,
+            board_changed: node.board_changed.clone(),
+            stored_at: Mutex::new(Instant::now()),
             cluster,
             progress: Mutex::new(progress),
             store: Arc::new(Mutex::new(store.map(|store| (store, stored)))),
@@ -61,15 +70,18 @@ impl ControlMachine {
         let catalog = Arc::new(catalog);
         self.cluster.learn_seating(&catalog.cluster.seating);
         self.cluster.learn_keyring(catalog.keyring.clone(), false);
-        {
+        let beyond_board = {
             let mut current = self.progress.lock();
             current.clone_from(&progress);
-            self.catalog.send_replace(catalog.clone());
-        }
+            self.catalog.send_if_modified(|old| std::mem::replace(old, catalog.clone()).revision != catalog.revision)
+        };
+        self.board_changed.send_replace(());
         let store = self.store.clone();
-        if store.try_lock().is_some_and(|slot| slot.is_none()) {
+        let is_due = beyond_board || self.stored_at.lock().elapsed() >= STORE_BOARD_EVERY;
+        if !is_due || store.try_lock().is_some_and(|slot| slot.is_none()) {
             return Ok(());
         }
+        *self.stored_at.lock() = Instant::now();
         let storing = spawn_blocking(move || {
             let mut slot = store.lock();
             let Some((mut store, stored)) = slot.take() else { return };

@@ -1,6 +1,7 @@
 //! The control group: the catalogue's replica, and what its leader does.
 
 mod autoscaler;
+mod board;
 mod machine;
 mod rebalancer;
 mod reconciler;
@@ -24,6 +25,7 @@ pub(crate) async fn lead_when_elected(node: Arc<Core>) {
             () = reconciler::run(&node) => {}
             () = rebalancer::run(&node) => {}
             () = autoscaler::run(&node) => {}
+            () = board::expire_members(&node) => {}
         }
     }
 }

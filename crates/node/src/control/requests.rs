@@ -11,6 +11,7 @@ use tristream_model::stream::{Mode, Stream};
 use tristream_model::{Error, ErrorKind, encoding};
 use tristream_raft_log::raft::Proposal;
 
+use super::board;
 use crate::encryption::Key;
 use crate::messages::{Answer, Overview, Query, Refusal, Reply, Request};
 use crate::node::Core;
@@ -22,6 +23,9 @@ const COMMIT_WAIT: Duration = Duration::from_secs(5);
 impl Core {
     /// Answers with the stream that the command was about, if there is one afterwards.
     pub async fn command(&self, request: u128, mut command: Command) -> Answer {
+        if let Command::Board(command) = command {
+            return self.command_board(request, command).await;
+        }
         if let Command::CreateStream(NewStream { settings: change, .. })
         | Command::Stream { command: StreamCommand::Change(change), .. } = &mut command
             && matches!(change.encryption_key, Some(Some(_)))
@@ -103,6 +107,12 @@ impl Core {
             Query::Keyring { known } if known == Some(catalog.keyring.revision) => Reply::Done,
             Query::Keyring { .. } => Reply::Keyring(catalog.keyring.clone()),
             Query::Overview => self.overview(),
+            Query::Groups(stream) => {
+                Reply::Groups(catalog.board.groups_of(stream).map(|(key, it)| (key.name.clone(), it.clone())).collect())
+            }
+            Query::Group(key) => board::describe_group(&catalog.board, &key),
+            Query::Items(keys) => board::items(&catalog.board, keys),
+            Query::ItemsFrom(key) => board::items_from(&catalog.board, key),
         })
     }
 

@@ -6,12 +6,12 @@ use tristream_proto::v1::ProducerStamp;
 use uuid::Uuid;
 
 #[derive(Debug)]
-pub(crate) struct Producer {
+pub(crate) struct Stamper {
     id: String,
     next_counter: u64,
 }
 
-impl Producer {
+impl Stamper {
     pub fn new() -> Self {
         Self { id: Uuid::now_v7().to_string(), next_counter: 1 }
     }

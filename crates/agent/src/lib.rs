@@ -1,0 +1,1 @@
+//! Follows log files into a stream.

@@ -1,0 +1,1 @@
+//! Buffers single records into pipelined batches.
