@@ -1,12 +1,15 @@
-//! The AWS front door: Kinesis's JSON and CBOR protocols, and the one call of STS that its clients
-//! make. It translates each request onto the gateway and holds no stream logic.
+//! The AWS front door: Kinesis's JSON and CBOR protocols, and what its clients need of STS, DynamoDB
+//! and CloudWatch. It translates each request onto the gateway and holds no stream logic.
 
 mod address;
 mod arn;
 mod body;
 mod call;
 mod check;
+mod cloudwatch;
+mod dynamodb;
 mod error;
+mod form;
 mod operations;
 mod reply;
 mod signature;
@@ -52,7 +55,9 @@ impl AwsDoor {
     }
 
     pub fn takes<B>(request: &Request<B>) -> bool {
-        request.method() == Method::POST && (request.headers().contains_key(TARGET) || request.uri().path() == "/")
+        let path = request.uri().path();
+        request.method() == Method::POST
+            && (request.headers().contains_key(TARGET) || path == "/" || path.starts_with(cloudwatch::CBOR_PATH))
     }
 
     pub async fn handle<B>(&self, request: Request<B>) -> Response<ReplyBody>
@@ -61,8 +66,13 @@ impl AwsDoor {
     {
         let (head, body) = request.into_parts();
         let target = head.headers.get(TARGET).map(|target| target.as_bytes());
-        let is_sts = target.is_none() && sts::is_form(&head.headers);
-        if is_sts {
+        if let Some(operation) = target.and_then(|target| target.strip_prefix(dynamodb::TARGET_PREFIX)) {
+            return dynamodb::answer(self, &head, body, operation).await;
+        }
+        if let Some(protocol) = cloudwatch::Protocol::of(&head) {
+            return cloudwatch::answer(self, &head, body, protocol).await;
+        }
+        if target.is_none() && form::is_form(&head.headers) {
             return sts::answer(
                 Call::receive(self, &head, body, ("sts", "GetCallerIdentity"), operations::MAX_CONTROL_BODY_BYTES)
                     .await,

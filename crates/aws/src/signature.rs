@@ -17,6 +17,7 @@ const MAX_REGION_BYTES: usize = 63;
 pub(crate) struct Signature<'a> {
     pub access_key: &'a str,
     pub region: &'a str,
+    pub service: &'a str,
     /// `DATE/REGION/SERVICE/aws4_request`.
     scope: &'a str,
     signed_headers: &'a str,
@@ -30,12 +31,13 @@ impl<'a> Signature<'a> {
         let field = |name| fields.split(',').find_map(|field| field.trim().strip_prefix(name));
         let credential = field("Credential=")?;
         let mut parts = credential.strip_suffix("/aws4_request")?.rsplitn(4, '/');
-        let (region, access_key) = (parts.nth(1)?, parts.nth(1)?);
+        let (service, region, access_key) = (parts.next()?, parts.next()?, parts.nth(1)?);
         // The region goes into ARNs, where any other character would change their meaning.
         let is_plain = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         (is_plain && (1..=MAX_REGION_BYTES).contains(&region.len())).then_some(Self {
             access_key,
             region,
+            service,
             scope: &credential[access_key.len() + 1..],
             signed_headers: field("SignedHeaders=").unwrap_or_default(),
             hex: field("Signature=").unwrap_or_default(),

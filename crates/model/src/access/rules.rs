@@ -62,7 +62,7 @@ pub const RULES: &[Rule] = rules! {
         ResetGroup as [GetRecords, GetShardIterator], DeleteGroup as [GetRecords, GetShardIterator],
         // A lease table's name is matched against the grants as a stream's is.
         GetItem, UpdateItem, PutItem, DeleteItem, Scan, Query,
-        CreateTable, DescribeTable, UpdateTable, DeleteTable, UpdateContinuousBackups;
+        CreateTable, DescribeTable, UpdateTable, DeleteTable;
     Need::Sight =>
         DescribeStream, DescribeStreamSummary, ListShards, DescribeStreamConsumer, ListStreamConsumers,
         ListTagsForStream, ListTagsForResource, ListGroups as [DescribeStream];
