@@ -8,6 +8,7 @@ from support.balancer import Balancer
 from support.cluster import Cluster
 from support.wire import Wire
 
+pytest.register_assert_rewrite("kcl_story")
 STREAM_NUMBERS = itertools.count()
 
 

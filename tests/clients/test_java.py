@@ -1,20 +1,16 @@
 """The AWS SDK for Java, version 2, with its defaults."""
 
-import os
 import subprocess
 
 import pytest
 
-from support import sdk
-from support.program import PROGRAMS, reports
+from support import program, sdk
+from support.program import reports
 
 
 @pytest.fixture(scope="module")
 def java(tmp_path_factory):
-    classes, jars = tmp_path_factory.mktemp("classes"), f"{os.environ['CLIENT_JARS']}/*"
-    subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", classes, PROGRAMS / "JavaClient.java"], check=True)
-    logging = f"-Dlogback.configurationFile={PROGRAMS / 'logback.xml'}"
-    return ["java", "-XX:TieredStopAtLevel=1", logging, "-cp", f"{classes}:{jars}", "JavaClient"]
+    return program.java("JavaClient", tmp_path_factory.mktemp("classes"))
 
 
 def test_java_signs_polls_and_subscribes_over_tls_and_sees_the_times_that_boto3_sees(java, secured, name, tmp_path):

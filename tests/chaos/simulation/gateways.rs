@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
-use tristream_chaos::{Answer, Door, Page, Record, Stamp, StreamPlan};
+use tristream_chaos::{Answer, Door, Holding, Member, Page, Record, Stamp, StreamPlan};
 use tristream_gateway::{Channel, Entrance, Event, Gateway, NewRecord, ProducerStamp, PutRequest, PutResults};
-use tristream_gateway::{ReadRequest, SubscribeRequest};
+use tristream_gateway::{CheckpointRequest, GroupEvent, JoinRequest, MemberMessage, ReadRequest, SubscribeRequest};
 use tristream_model::batch::Records;
 use tristream_model::catalog::{NewStream, StreamChange};
 use tristream_model::stream::{Mode, Stream};
@@ -206,5 +206,56 @@ impl Door for Gateways {
                 Err(error) => Some(Err(error)),
             });
         Ok(pages.boxed())
+    }
+
+    async fn consume(&self, gateway: usize, member: Member) -> Result<()> {
+        let join = JoinRequest {
+            stream: member.stream.clone(),
+            group: Member::GROUP.into(),
+            member: Some(member.name.clone()),
+            start: Some(Start::Oldest),
+            lease_ms: member.lease.as_millis() as u32,
+            window_pages: None,
+            stop_at_tip: false,
+        };
+        let (messages, mut sent) = tokio::sync::mpsc::channel(64);
+        let sent = futures::stream::poll_fn(move |context| sent.poll_recv(context)).map(Ok);
+        let mut events =
+            self.call(gateway, "Consume", |gateway| async move { gateway.consume(join, sent).await }).await?;
+        let (mut holdings, mut shards, mut checkpoints) = (Vec::new(), BTreeMap::new(), Vec::new());
+        while let Ok(Some(event)) = timeout(member.lease, events.recv()).await {
+            let (shard, release) = match event? {
+                GroupEvent::Assigned { shard, epoch, checkpoint, .. } => {
+                    shards.insert(shard, holdings.len());
+                    holdings.push(member.assigned(shard, epoch, checkpoint));
+                    continue;
+                }
+                GroupEvent::Page(next) => {
+                    let (shard, next) = (next.shard, page(next));
+                    holdings[shards[&shard]].page(&next);
+                    (shard, next.ended)
+                }
+                GroupEvent::Revoked { shard, .. } => (shard, true),
+                GroupEvent::Checkpointed { id, outcome, .. } => {
+                    let (holding, through): (usize, _) = checkpoints[id as usize];
+                    match outcome {
+                        Ok(()) => holdings[holding].stored(through),
+                        Err(error) if error.kind == ErrorKind::Fenced => {}
+                        Err(error) => return Err(error),
+                    }
+                    continue;
+                }
+                _ => {
+                    let _ = messages.try_send(MemberMessage::Heartbeat);
+                    continue;
+                }
+            };
+            let (id, Holding { epoch, processed: through, .. }) = (checkpoints.len() as u64, &holdings[shards[&shard]]);
+            let (epoch, through, state) = (*epoch, *through, Default::default());
+            checkpoints.push((shards[&shard], through));
+            let checkpoint = CheckpointRequest { id, shard, epoch, through, inner: None, state, release };
+            let _ = timeout(member.lease, messages.send(MemberMessage::Checkpoint(checkpoint))).await;
+        }
+        Ok(())
     }
 }

@@ -13,8 +13,19 @@ use crate::world::{LASTING, World, ZONES, plan, stream};
 
 const MAX_NODES: usize = 5;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Trouble {
+/// Declares the troubles, and lists each as often as it should be drawn.
+macro_rules! troubles {
+    ($($name:ident $(* $weight:literal)?,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq)]
+        enum Trouble { $($name),* }
+
+        fn troubles() -> Vec<Trouble> {
+            [$(&[Trouble::$name; 1 $(* $weight)?][..]),*].concat()
+        }
+    };
+}
+
+troubles! {
     Kill,
     Terminate,
     PowerCut,
@@ -31,35 +42,9 @@ enum Trouble {
     Delay,
     Reset,
     ClockJump,
-    Membership,
+    Membership * 3,
     StreamChurn,
 }
-
-const TROUBLES: [Trouble; 20] = {
-    use Trouble::*;
-    [
-        Kill,
-        Terminate,
-        PowerCut,
-        PowerCutEverywhere,
-        Freeze,
-        DiskFault,
-        SlowDisk,
-        FullDisk,
-        Wipe,
-        BitRot,
-        BrokenFile,
-        Isolation,
-        CutLink,
-        Delay,
-        Reset,
-        ClockJump,
-        Membership,
-        Membership,
-        Membership,
-        StreamChurn,
-    ]
-};
 
 struct Nemesis {
     world: World,
@@ -241,7 +226,7 @@ fn run(seed: u64) -> Summary {
         world.add(Kind::Gateway);
         world.pass(100);
     }
-    let troubles: Vec<_> = (0..fastrand::usize(2..8)).map(|_| TROUBLES[fastrand::usize(..TROUBLES.len())]).collect();
+    let troubles: Vec<_> = (0..fastrand::usize(2..8)).map(|_| fastrand::choice(troubles()).unwrap()).collect();
     let brief = StreamPlan {
         retention: Some(Duration::from_secs(fastrand::u64(1..4))),
         limit_scale: (fastrand::u8(..4) == 0).then_some(0.02),

@@ -1,10 +1,13 @@
 //! The calls that a workload makes, whether the cluster is real or simulated.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use tristream_model::{Result, SequenceNumber, ShardId, Start};
+
+use crate::{History, Holding};
 
 #[derive(Debug, Clone)]
 pub struct StreamPlan {
@@ -40,6 +43,23 @@ pub struct Page {
     pub caught_up: bool,
     pub ended: bool,
     pub skipped_expired: bool,
+}
+
+/// One stay in a stream's consumer group.
+pub struct Member {
+    pub history: Arc<History>,
+    pub stream_number: usize,
+    pub stream: String,
+    pub name: String,
+    pub lease: Duration,
+}
+
+impl Member {
+    pub const GROUP: &str = "chaos";
+
+    pub fn assigned(&self, shard: ShardId, epoch: u64, checkpoint: Option<SequenceNumber>) -> Holding {
+        self.history.assigned(self.stream_number, shard, epoch, checkpoint)
+    }
 }
 
 /// A `gateway` is any number: the door takes it modulo the gateways that it has.
@@ -86,4 +106,8 @@ pub trait Door: Send + Sync + 'static {
         stream: &str,
         resume: Vec<SequenceNumber>,
     ) -> impl Future<Output = Result<BoxStream<'static, Result<Page>>>> + Send;
+
+    /// Checkpoints after each page with records, and hands shards over when it is asked, until the
+    /// call breaks. Dropping it is the member's death.
+    fn consume(&self, gateway: usize, member: Member) -> impl Future<Output = Result<()>> + Send;
 }

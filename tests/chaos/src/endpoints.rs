@@ -2,12 +2,16 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::Bytes;
 use futures::StreamExt;
-use futures::stream::BoxStream;
-use tristream_client::{Client, Credentials, ReadOptions, SubscribeOptions, WriterOptions, v1};
-use tristream_model::{Error, Result, SequenceNumber, ShardId, Start};
+use futures::stream::{BoxStream, FuturesUnordered};
+use tristream_client::{
+    Client, Credentials, GroupOptions, Lease, LeaseEvent, Place, ReadOptions, SubscribeOptions, WriterOptions, v1,
+};
+use tristream_model::{Error, ErrorKind, Result, SequenceNumber, ShardId, Start};
 
-use crate::door::{Answer, Door, Page, Record, Stamp, StreamPlan};
+use crate::Holding;
+use crate::door::{Answer, Door, Member, Page, Record, Stamp, StreamPlan};
 
 pub struct Endpoints {
     /// Each knows one gateway, and makes one attempt.
@@ -112,8 +116,7 @@ impl Door for Endpoints {
         }
         for pending in sent {
             // After a writer's error, any part of the rest may be stored.
-            let results =
-                pending.await.map_err(|error| Error { kind: tristream_model::ErrorKind::OutcomeUnknown, ..error });
+            let results = pending.await.map_err(|error| Error { kind: ErrorKind::OutcomeUnknown, ..error });
             answers.push(results.map(decode_results));
         }
         answers
@@ -136,4 +139,42 @@ impl Door for Endpoints {
         });
         Ok(pages.boxed())
     }
+
+    async fn consume(&self, gateway: usize, member: Member) -> Result<()> {
+        let options = GroupOptions { member: Some(member.name.clone()), lease: member.lease, ..Default::default() };
+        let mut membership = self.patient(gateway).join(&member.stream, Member::GROUP, &options);
+        let mut shards = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                lease = membership.next() => {
+                    let Some(lease) = lease? else { return Ok(()) };
+                    shards.push(hold(member.assigned(lease.shard, lease.epoch, lease.checkpoint), lease));
+                }
+                Some(held) = shards.next() => match held {
+                    Err(error) if error.kind != ErrorKind::Fenced && !error.kind.is_transient() => return Err(error),
+                    _ => {}
+                },
+            }
+        }
+    }
+}
+
+async fn hold(mut holding: Holding, mut lease: Lease) -> Result<()> {
+    loop {
+        let page = match lease.next().await {
+            LeaseEvent::Lost => return Ok(()),
+            LeaseEvent::HandOver => break,
+            LeaseEvent::Page(page) => decode_page(page)?,
+        };
+        holding.page(&page);
+        if page.ended {
+            break;
+        } else if !page.records.is_empty() {
+            lease.checkpoint(Place { through: page.continuation, inner: None }, Bytes::new()).await?;
+            holding.stored(holding.processed);
+        }
+    }
+    lease.release(holding.processed.map(|through| Place { through, inner: None }), Bytes::new()).await?;
+    holding.stored(holding.processed);
+    Ok(())
 }

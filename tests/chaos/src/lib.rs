@@ -6,7 +6,7 @@ mod endpoints;
 mod history;
 mod workload;
 
-pub use door::{Answer, Door, Page, Record, Stamp, StreamPlan};
+pub use door::{Answer, Door, Member, Page, Record, Stamp, StreamPlan};
 pub use endpoints::Endpoints;
-pub use history::{History, Reader, Summary};
+pub use history::{History, Holding, Reader, Summary};
 pub use workload::{Plan, Workload};

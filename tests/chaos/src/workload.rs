@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tristream_model::{ErrorKind, Result, SequenceNumber, ShardId, Start};
 
-use crate::door::{Door, Page, Record, Stamp, StreamPlan};
+use crate::door::{Door, Member, Page, Record, Stamp, StreamPlan};
 use crate::history::{History, Reader};
 
 const KEYS_PER_WRITER: u32 = 12;
@@ -81,7 +81,7 @@ struct Writer<D> {
 }
 
 impl<D: Door> Workload<D> {
-    /// Creates the streams, and starts three writers, a reader and a subscriber on each.
+    /// Creates the streams, and starts three writers, a reader, a subscriber and a group of two on each.
     pub async fn start(door: Arc<D>, history: Arc<History>, plan: Plan) -> Result<Self> {
         let mut rng = Rng::with_seed(plan.seed);
         let progress = Mutex::new(vec![None; 3 * plan.streams.len()]);
@@ -106,6 +106,9 @@ impl<D: Door> Workload<D> {
             tasks.spawn(shared.until_stopped(shared.clone().read_pages(stream, rng.fork())));
             tasks.spawn(shared.until_stopped(shared.clone().reshard(stream, rng.fork())));
             tasks.spawn(shared.clone().subscribe(stream, rng.fork()));
+            for name in ["one", "two"] {
+                tasks.spawn(shared.clone().consume(stream, name, rng.fork()));
+            }
         }
         Ok(Self { shared, tasks: Mutex::new(tasks) })
     }
@@ -132,12 +135,12 @@ impl<D: Door> Workload<D> {
         true
     }
 
-    /// Ends the writing, and waits until the subscribers have everything.
+    /// Ends the writing, and waits until the subscribers and groups have everything.
     pub async fn stop(&self) {
         self.shared.stopping.cancel();
         let tasks = std::mem::take(&mut *self.tasks.lock());
         if timeout(self.shared.plan.patience, tasks.join_all()).await.is_err() {
-            self.shared.history.violation("no progress: a subscriber never got the last records".into());
+            self.shared.history.violation("no progress: a subscriber or a group never got the last records".into());
         }
     }
 
@@ -235,6 +238,36 @@ impl<D: Door> Shared<D> {
                 self.history.read_failed(&reader, None, &error);
                 self.pause(&mut rng).await;
             }
+        }
+    }
+
+    /// Dies now and then, and joins again at any gateway. Ends as a subscriber does.
+    async fn consume(self: Arc<Self>, stream: usize, name: &str, mut rng: Rng) {
+        let (planned, lease) = (&self.plan.streams[stream], self.plan.attempt_timeout);
+        let has_all = async {
+            self.stopping.cancelled().await;
+            while planned.retention.is_none() && !self.history.group_has_all(stream) {
+                sleep(POLL).await;
+            }
+        };
+        let consuming = async {
+            loop {
+                let (history, name) = (self.history.clone(), name.to_owned());
+                let member = Member { history, stream_number: stream, stream: planned.name.clone(), name, lease };
+                let life = lease.mul_f64(6.0 * rng.f64());
+                match timeout(life, self.door.consume(rng.usize(..), member)).await {
+                    Ok(Err(error)) if error.kind != ErrorKind::Fenced => {
+                        self.history.read_failed(&Reader::of_shards("a group's member", stream), None, &error);
+                    }
+                    _ => {}
+                }
+                self.pause(&mut rng).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = has_all => {}
+            () = consuming => {}
         }
     }
 

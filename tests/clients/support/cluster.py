@@ -20,13 +20,13 @@ class Key(NamedTuple):
     secret: str
 
 
-def eventually(attempt: Callable[[], T | None], seconds: float = 90) -> T:
+def eventually(attempt: Callable[[], T | None], seconds: float = 90, pause: float = 0.05) -> T:
     """The first result that is not empty, false or None."""
     deadline = time.monotonic() + seconds
     while not (result := attempt()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"nothing came of {attempt} in {seconds} s")
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

@@ -21,3 +21,11 @@ def reports(url: str, *command: str | Path, **settings: str) -> Iterator[Any]:
             raise
     if program.returncode:
         raise subprocess.CalledProcessError(program.returncode, program.args)
+
+
+def java(main_class: str, classes: Path) -> list[str]:
+    """Compiles one of the programs into `classes`, and returns the command that runs it."""
+    jars = f"{os.environ['CLIENT_JARS']}/*"
+    subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", classes, PROGRAMS / f"{main_class}.java"], check=True)
+    logging = f"-Dlogback.configurationFile={PROGRAMS / 'logback.xml'}"
+    return ["java", "-XX:TieredStopAtLevel=1", logging, "-cp", f"{classes}:{jars}", main_class]

@@ -37,7 +37,7 @@ type Waiting = (Option<u64>, Mark);
 type Committing = Fuse<BoxFuture<'static, Vec<(Waiting, Result<()>)>>>;
 
 impl Gateway {
-    /// A bad join fails here; later errors are the last item.
+    /// A malformed join fails here; later errors are the last item.
     pub async fn consume(
         &self,
         join: JoinRequest,
@@ -64,7 +64,7 @@ impl Gateway {
             known: 0,
             in_transit: false,
             said_at_tip: false,
-            outbox: [GroupEvent::Joined { member: name.clone(), lease_ms }].into(),
+            outbox: VecDeque::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
         };
@@ -101,10 +101,12 @@ impl Call {
         let handle = self.readers.handle.clone();
         let mut committing = Fuse::terminated();
         let serving = async {
-            match handle.command(GroupCommand::Join(self.session, member)).await? {
-                Reply::Holdings(holdings) => self.take_holdings(holdings),
+            let holdings = match handle.command(GroupCommand::Join(self.session, member.clone())).await? {
+                Reply::Holdings(holdings) => holdings,
                 other => return unexpected(other),
-            }
+            };
+            self.outbox.push_back(GroupEvent::Joined { member: member.name, lease_ms: member.lease_ms });
+            self.take_holdings(holdings);
             self.serve(messages, reported, &events, &mut committing).await
         };
         let ended = tokio::select! {

@@ -1,5 +1,7 @@
 //! The checker. It is told every call and every fault, and says which promises were broken.
 
+mod groups;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::ops::Range;
@@ -9,6 +11,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tristream_model::{Error, ErrorKind, Position, SequenceNumber, ShardId};
+
+pub use groups::Holding;
 
 use crate::door::{Answer, Page, Record};
 
@@ -26,6 +30,7 @@ struct State {
     /// For each stream, the age below which no record may be missing.
     lifetimes: Vec<Duration>,
     pages: Vec<SeenPage>,
+    tenures: Vec<groups::Tenure>,
     faults: usize,
     failed_calls: usize,
     violations: Vec<String>,
@@ -74,14 +79,16 @@ pub struct Summary {
     pub unknown: usize,
     pub failed_calls: usize,
     pub records_read: usize,
+    /// Times that a group's member was given a shard.
+    pub assignments: usize,
     pub faults: usize,
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { stored, refused, unknown, failed_calls, records_read, faults } = self;
+        let Self { stored, refused, unknown, failed_calls, records_read, assignments, faults } = self;
         write!(f, "{faults} faults; {stored} records stored, {refused} refused, {unknown} unknown; ")?;
-        write!(f, "{records_read} read; {failed_calls} calls failed")
+        write!(f, "{records_read} read; {assignments} shards assigned; {failed_calls} calls failed")
     }
 }
 
@@ -260,7 +267,7 @@ impl History {
         let refused = state.writes.iter().filter(|write| write.open_attempts == 0).count();
         let records_read = state.pages.iter().map(|page| page.count).sum();
         let (unknown, faults, failed_calls) = (state.writes.len() - stored - refused, state.faults, state.failed_calls);
-        Summary { stored, refused, unknown, failed_calls, records_read, faults }
+        Summary { stored, refused, unknown, failed_calls, records_read, assignments: state.tenures.len(), faults }
     }
 
     /// The promises broken so far, a line each.
@@ -269,6 +276,7 @@ impl History {
         let mut violations = state.violations.clone();
         violations.extend(state.pages.iter().filter_map(|page| state.judge_page(page)));
         violations.extend(state.judge_writes());
+        violations.extend(state.judge_groups());
         violations
     }
 

@@ -57,3 +57,36 @@ fn a_run_that_tested_nothing_fails() {
     let verdict = History::default().verdict().unwrap_err();
     assert!(verdict.contains("no fault fired") && verdict.contains("nothing was stored"), "{verdict}");
 }
+
+/// A first holder reads one record and checkpoints; a second then gets `shard`, at `epoch` and `start`.
+fn judge_group(is_stored: bool, shard: u32, epoch: u64, start: Option<u64>) -> Vec<String> {
+    let history = std::sync::Arc::new(History::default());
+    let stream = history.add_stream(Duration::MAX);
+    history.attempt(history.new_request(stream, 0, &[(0, 5), (0, 5)]).0);
+    let gap = |shard, index| SequenceNumber { shard, position: Position::before_entry(index), ..at(0) };
+    let page = |shard, index, number| Page {
+        records: vec![(SequenceNumber { shard, ..at(index) }, data_of(number, 5))],
+        continuation: gap(shard, index + 1),
+        caught_up: false,
+        ended: false,
+        skipped_expired: false,
+    };
+    let mut first = history.assigned(stream, ShardId(0), 1, None);
+    first.page(&page(ShardId(0), 1, 0));
+    let mut second = history.assigned(stream, ShardId(shard), epoch, start.map(|index| gap(ShardId(shard), index)));
+    first.stored(first.processed.filter(|_| is_stored));
+    if shard > 0 {
+        second.page(&page(ShardId(shard), 1, 1));
+    }
+    history.violations().iter().map(|violation| violation.split(':').next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn each_false_history_of_a_group_is_named() {
+    assert_eq!(judge_group(true, 0, 2, Some(2)), [""; 0]);
+    assert_eq!(judge_group(false, 0, 2, None), [""; 0]);
+    assert_eq!(judge_group(true, 0, 2, None), ["went back"]);
+    assert_eq!(judge_group(true, 0, 2, Some(3)), ["lost"]);
+    assert_eq!(judge_group(true, 0, 1, Some(2)), ["two holders"]);
+    assert_eq!(judge_group(true, 1, 2, None), ["order"]);
+}
