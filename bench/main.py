@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser
 
 import failover
+import groups
 import report
 import scale
 import side_by_side
@@ -13,7 +14,8 @@ import under_load
 from cluster import Pace
 from processes import OUTPUT
 
-MEASUREMENTS = side_by_side.MEASUREMENTS | under_load.MEASUREMENTS | failover.MEASUREMENTS | scale.MEASUREMENTS
+MODULES = [side_by_side, under_load, failover, scale, groups]
+MEASUREMENTS = {name: measure for module in MODULES for name, measure in module.MEASUREMENTS.items()}
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from contextlib import ExitStack
 
 from support import program, sdk
@@ -14,7 +15,7 @@ PATIENCE = 400
 
 def run(cluster, balancer, folder, mode):
     java, kinesis = program.java("KclWorker", folder), sdk.client(cluster.url("c"), retries=True)
-    sdk.create_unthrottled(kinesis, "s", 2)
+    kinesis.create_stream(StreamName="s", ShardCount=2)
     written, running = [], ExitStack()
 
     def start(worker):
@@ -51,6 +52,17 @@ def run(cluster, balancer, folder, mode):
 
         eventually(is_settled, PATIENCE, pause=1)
 
+    def await_sharing():
+        """The KCL balances by throughput, so it moves no lease of an idle stream."""
+
+        def both_work():
+            before = len(written)
+            put()
+            time.sleep(2)
+            return all(max(output(worker), default=0) >= before for worker in ("first", "second"))
+
+        eventually(both_work, PATIENCE)
+
     with running:
         put()
         first = start("first")
@@ -59,13 +71,13 @@ def run(cluster, balancer, folder, mode):
         assert [(group["name"], group["kind"]) for group in command("list", "s")] == [("app", "kcl")]
 
         second = start("second")
-        await_held(2, "first", "second")
+        await_sharing()
         put()
         kinesis.split_shard(StreamName="s", ShardToSplit=sdk.shard_id(0), NewStartingHashKey=str(2**126))
         sdk.await_active(kinesis, "s")
         put()
-        await_held(3, "first", "second")
-        assert output("second")
+        eventually(lambda: [shard["finished"] for shard in shards()] == [True, False, False, False], PATIENCE, pause=1)
+        await_sharing()
 
         second.kill()
         put()

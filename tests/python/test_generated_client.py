@@ -3,9 +3,11 @@
 import hashlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -28,14 +30,15 @@ def generate(folder):
 
 
 def setUpModule():
-    global pb, gateways
+    global pb, gateways, addresses, folder
     folder = unittest.enterModuleContext(tempfile.TemporaryDirectory())
     pb, stubs = generate(folder)
     command = [BINARY, "up", "--data-dir", f"{folder}/data", "--listen", "127.0.0.1:0"]
     cluster = unittest.enterModuleContext(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
     unittest.addModuleCleanup(cluster.terminate)
     line = next(line for line in cluster.stdout if "TRISTREAM_ENDPOINT=" in line)
-    channels = [grpc.insecure_channel(address, CHANNEL_OPTIONS) for address in re.findall(r"127\.0\.0\.1:\d+", line)]
+    addresses = re.findall(r"127\.0\.0\.1:\d+", line)
+    channels = [grpc.insecure_channel(address, CHANNEL_OPTIONS) for address in addresses]
     gateways = [stubs.TristreamStub(unittest.enterModuleContext(channel)) for channel in channels]
 
 
@@ -112,6 +115,34 @@ class GeneratedClient(unittest.TestCase):
             gateways[1].PutRecord(request, timeout=TIMEOUT)
         self.assertEqual(raised.exception.code(), grpc.StatusCode.RESOURCE_EXHAUSTED)
         self.assertGreater(int(dict(raised.exception.trailing_metadata())["tristream-retry-after-ms"]), 0)
+
+
+class Examples(unittest.TestCase):
+    def check(self, stream, produce, consume):
+        """A member gets both rounds of orders across a split, and leaves nothing unchecked behind."""
+        create(stream, shards=2)
+        environment = {"PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": "1"}
+        command = ["timeout", str(TIMEOUT), *consume, addresses[1], stream, "g"]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as member:
+            for shard in "01":
+                subprocess.run([*produce, addresses[0], stream], env=environment, check=True, timeout=TIMEOUT)
+                gateways[0].SplitShard(pb.SplitShardRequest(stream=stream, shard_id=shard), timeout=TIMEOUT)
+            lines = [member.stdout.readline() for _ in range(200)]
+            while any(shard.lag_ms for shard in self.shards(stream)) and member.poll() is None:
+                time.sleep(0.1)
+            member.send_signal(signal.SIGINT)
+            self.assertEqual((member.stdout.read(), member.wait()), ("", 0))
+        self.assertCountEqual(lines, [f"order {number}\n" for number in range(100)] * 2)
+        self.assertEqual({(shard.owner, shard.lag_ms) for shard in self.shards(stream)}, {("", 0)})
+
+    def shards(self, stream):
+        return gateways[0].DescribeGroup(pb.DescribeGroupRequest(stream=stream, group="g"), timeout=TIMEOUT).shards
+
+    def test_the_python_examples(self):
+        self.check("python", *([sys.executable, ROOT / f"examples/{name}.py"] for name in ("produce", "consume")))
+
+    def test_the_rust_examples(self):
+        self.check("rust", *([Path(BINARY).parent / "examples" / name] for name in ("produce", "consume")))
 
 
 if __name__ == "__main__":

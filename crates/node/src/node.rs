@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
 use tristream_model::board::Session;
@@ -33,6 +34,8 @@ use crate::transport::{Incoming, Network};
 /// Batches that wait at this node's leaders.
 const PUT_BUDGET_BYTES: usize = 96 << 20;
 const PAGES_AT_ONCE: usize = 8;
+/// With more busy shards than this, puts gather while their shard waits its turn, and share an entry.
+const ROUNDS_PER_THREAD: usize = 24;
 
 pub struct NodeOptions {
     pub data_dir: PathBuf,
@@ -130,6 +133,7 @@ pub(crate) struct Core {
     pub shards: RwLock<BTreeMap<GroupId, Arc<ShardReplica>>>,
     pub put_budget: Arc<Semaphore>,
     pub page_turns: Semaphore,
+    pub round_turns: Semaphore,
     /// Wakes the task that keeps each group's members right.
     pub replicas_changed: Notify,
     pub replicas_behind: AtomicU32,
@@ -267,6 +271,7 @@ impl Node {
             shards: RwLock::default(),
             put_budget: Arc::new(Semaphore::new(PUT_BUDGET_BYTES)),
             page_turns: Semaphore::new(PAGES_AT_ONCE),
+            round_turns: Semaphore::new(ROUNDS_PER_THREAD * Handle::current().metrics().num_workers()),
             replicas_changed: Notify::new(),
             replicas_behind: AtomicU32::new(0),
             failure: watch::Sender::new(None),

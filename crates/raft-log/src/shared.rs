@@ -69,6 +69,8 @@ pub enum WriterStatus {
 pub struct Handover {
     pub next: Option<Unsealed>,
     pub next_bytes: u64,
+    /// The last segment's commits were small, so it is their syncs that callers wait for.
+    pub small_commits: bool,
     pub active: Option<Progress>,
     /// The segment that the keeper wants rolled before it is full.
     pub roll: Option<u64>,
@@ -147,7 +149,14 @@ impl Shared {
             cuts: 0,
             refusal: None,
             writer: WriterStatus::Busy,
-            handover: Handover { next: None, next_bytes, active: None, roll: None, filled: Vec::new() },
+            handover: Handover {
+                next: None,
+                next_bytes,
+                small_commits: false,
+                active: None,
+                roll: None,
+                filled: Vec::new(),
+            },
             stats,
         };
         Self {

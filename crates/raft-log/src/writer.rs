@@ -18,6 +18,7 @@ use crate::{Body, GroupId, Options};
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// What a cached entry costs besides its body: its slot, its place in the eviction order, and its rope.
 const CACHE_OVERHEAD_BYTES: usize = 192;
+const SMALL_COMMIT_BYTES: u32 = 32 << 10;
 /// The writer has no timers; everything that concerns it rings its bell.
 const IDLE: Duration = Duration::from_secs(3600);
 
@@ -34,6 +35,7 @@ struct Active {
     segment: Unsealed,
     progress: Progress,
     operations: Vec<Placed>,
+    commits: u32,
 }
 
 /// Memory on huge pages, which a direct write pins at a fraction of the cost of small ones.
@@ -124,9 +126,10 @@ impl Writer {
         let Some(segment) = handover.next.take() else { return false };
         let progress = Progress { header: segment.header, started: now, end: BLOCK_BYTES as u32, body_bytes: 0 };
         handover.active = Some(progress);
-        if let Some(old) = self.active.replace(Active { segment, progress, operations: Vec::new() }) {
+        if let Some(old) = self.active.replace(Active { segment, progress, operations: Vec::new(), commits: 0 }) {
             let Progress { header, started, end, .. } = old.progress;
             handover.next_bytes = shared.options.segment_bytes_for(u64::from(end) - BLOCK_BYTES as u64, now - started);
+            handover.small_commits = old.commits > end / SMALL_COMMIT_BYTES;
             handover.filled.push(Filled { header, end, operations: old.operations, pin: old.segment.pin });
         }
         shared.keeper_bell.ring();
@@ -156,7 +159,7 @@ impl Writer {
 
         let segment = active.segment.header.name.id;
         self.previous_end = Position { segment, offset: frame.end() };
-        active.progress.end = frame.end();
+        (active.progress.end, active.commits) = (frame.end(), active.commits + 1);
         active.progress.body_bytes += body_bytes as u64;
         let permits = self.batch.iter().map(|queued| queued.permits).sum();
         let already_placed = active.operations.len();

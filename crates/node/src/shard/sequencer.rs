@@ -19,6 +19,8 @@ use crate::messages::{Answer, Inheritance, Put, Refusal, Rejection, Reply};
 use crate::node::Core;
 
 const ROUND_BYTES: usize = 8 << 20;
+/// A round that waits longer for its followers must not keep other shards from theirs.
+const LONGEST_TURN: Duration = Duration::from_millis(25);
 /// After this long without a majority, callers are released and new ones turned away.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 
@@ -89,7 +91,14 @@ impl Sequencer {
             // The batches of requests that have already arrived get to join this round.
             tokio::task::yield_now().await;
             match self.settle(&shard, &node).await {
-                Some(term) => self.take_turn(&shard, &node, term).await,
+                Some(term) => {
+                    let turn = node.round_turns.acquire().await;
+                    let mut round = std::pin::pin!(self.take_turn(&shard, &node, term));
+                    if tokio::time::timeout(LONGEST_TURN, &mut round).await.is_err() {
+                        drop(turn);
+                        round.await;
+                    }
+                }
                 None => shard.refuse_waiting(),
             }
             let mut queue = shard.queue.lock();

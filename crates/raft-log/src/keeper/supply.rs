@@ -9,13 +9,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::format::{SegmentHeader, SegmentName, TEMPORARY_SUFFIX};
-use crate::fs::{Access, BLOCK_BYTES, File};
+use crate::fs::{Access, BLOCK_BYTES, Blocks, File};
 use crate::shared::{Shared, Unsealed, WriterStatus};
 
 const SPARES_MAX: usize = 2;
 const SPARE_LIFETIME: Duration = Duration::from_secs(10);
 /// Unlinking a large file takes milliseconds, and the writer may be waiting for its next segment.
 const REMOVALS_PER_STEP: usize = 8;
+/// Small enough to hold up no commit for long.
+const ZEROS_PER_WRITE: usize = 256 << 10;
 
 pub struct Supply {
     next_id: u64,
@@ -61,12 +63,12 @@ impl Supply {
 
     /// Gives the writer its next segment, unless it has one. A full disk is an error only once the writer is stuck.
     pub fn prepare(&mut self, shared: &Shared, salt: u64) -> io::Result<()> {
-        let (wanted, stuck) = {
+        let (wanted, small_commits, stuck) = {
             let state = shared.state.lock();
             if state.handover.next.is_some() {
                 return Ok(());
             }
-            (state.handover.next_bytes, state.writer == WriterStatus::NeedsSegment)
+            (state.handover.next_bytes, state.handover.small_commits, state.writer == WriterStatus::NeedsSegment)
         };
         let name = SegmentName::original(self.next_id);
         let header = SegmentHeader { name, salt, allocated_bytes: wanted - wanted % BLOCK_BYTES as u64 };
@@ -75,7 +77,7 @@ impl Supply {
             None => (shared.dir.join(format!("segment{TEMPORARY_SUFFIX}")), Access::Create),
         };
         let smallest = shared.options.smallest_segment_bytes();
-        let file = match allocate(shared, &draft, access, &header) {
+        let file = match allocate(shared, &draft, access, &header, small_commits && self.spares.is_empty()) {
             Err(error) if error.kind() == io::ErrorKind::StorageFull && !(stuck && wanted == smallest) => {
                 shared.state.lock().handover.next_bytes = smallest;
                 return Ok(());
@@ -122,13 +124,32 @@ impl Supply {
     }
 }
 
-fn allocate(shared: &Shared, path: &Path, access: Access, header: &SegmentHeader) -> io::Result<Arc<dyn File>> {
+fn allocate(
+    shared: &Shared,
+    path: &Path,
+    access: Access,
+    header: &SegmentHeader,
+    zeroed: bool,
+) -> io::Result<Arc<dyn File>> {
     let file = shared.fs.open(path, access)?;
-    if let Err(error) = file.resize(header.allocated_bytes) {
+    let allocated = file.resize(header.allocated_bytes);
+    if let Err(error) = allocated.and_then(|()| if zeroed { write_zeros(shared, path, header) } else { Ok(()) }) {
         // A failed allocation keeps what it got, and the manifest needs that space.
         file.resize(0)?;
         return Err(error);
     }
     file.write_at(&header.encode()?, 0)?;
     Ok(file)
+}
+
+/// The first write to a block also updates the file's extents, which doubles the time of a small sync.
+fn write_zeros(shared: &Shared, path: &Path, header: &SegmentHeader) -> io::Result<()> {
+    let (file, zeros) = (shared.fs.open(path, Access::Direct)?, Blocks::zeroed(ZEROS_PER_WRITE));
+    for offset in (BLOCK_BYTES as u64..header.allocated_bytes).step_by(ZEROS_PER_WRITE) {
+        if shared.state.lock().writer == WriterStatus::NeedsSegment {
+            break;
+        }
+        file.write_at(&zeros.bytes()[..ZEROS_PER_WRITE.min((header.allocated_bytes - offset) as usize)], offset)?;
+    }
+    Ok(())
 }
