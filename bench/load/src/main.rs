@@ -47,7 +47,7 @@ struct Options {
 trait Peer: Sized {
     type Lane: Lane;
     async fn prepare(names: &[String]) -> Result<Self>;
-    async fn lane(&self, partition: usize, batch: usize) -> Result<Self::Lane>;
+    async fn lane(&self, partition: usize) -> Result<Self::Lane>;
     /// Reads until it has `expected` records, and returns how many the partition held.
     async fn read_back(&self, partition: usize, expected: u64) -> Result<u64>;
     async fn clean_up(self) -> Result<()>;
@@ -93,7 +93,7 @@ async fn measure<P: Peer>(options: Options) -> Result<()> {
     tokio::time::sleep(Duration::from_millis(300)).await;
     let mut lanes = Vec::new();
     for lane in 0..options.lanes {
-        lanes.push(peer.lane(lane % options.partitions, options.batch).await?);
+        lanes.push(peer.lane(lane % options.partitions).await?);
     }
     let mut pool = vec![0; POOL_BYTES + options.record_size];
     fastrand::fill(&mut pool);

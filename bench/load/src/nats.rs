@@ -39,7 +39,7 @@ impl Peer for Nats {
         Ok(Self { streams })
     }
 
-    async fn lane(&self, partition: usize, _: usize) -> Result<Publisher> {
+    async fn lane(&self, partition: usize) -> Result<Publisher> {
         let (name, leader) = self.streams[partition].clone();
         Ok(Publisher(name, leader))
     }

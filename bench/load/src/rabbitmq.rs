@@ -1,5 +1,7 @@
 //! RabbitMQ with publisher confirms: quorum queues, which sync, and streams, which do not.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
 use lapin::options::{
@@ -8,8 +10,9 @@ use lapin::options::{
 };
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection, ConnectionProperties};
-use rabbitmq_stream_client::types::{LeaderLocator, Message, OffsetSpecification};
-use rabbitmq_stream_client::{Environment, NoDedup, Producer};
+use rabbitmq_stream_client::types::{LeaderLocator, Message, MessageResult, OffsetSpecification, ResponseKind};
+use rabbitmq_stream_client::{Client, ClientOptions, Environment};
+use tokio::sync::Semaphore;
 
 use crate::{Lane, Peer};
 
@@ -55,7 +58,7 @@ impl Peer for Queues {
         Ok(queues)
     }
 
-    async fn lane(&self, partition: usize, _: usize) -> Result<QueuePublisher> {
+    async fn lane(&self, partition: usize) -> Result<QueuePublisher> {
         let channel = self.channel(partition).await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
         Ok(QueuePublisher(self.names[partition].clone(), channel))
@@ -99,8 +102,15 @@ impl Lane for QueuePublisher {
 
 pub struct Streams(Vec<String>, Environment);
 
+/// The crate's own producer keeps a waiter for each message, which halves the rate. This counts confirmations.
+pub struct StreamPublisher(Client, Arc<Semaphore>);
+
+async fn connect(port: u16) -> Result<Client> {
+    Ok(Client::connect(ClientOptions::builder().host("127.0.0.1").port(port).build()).await?)
+}
+
 impl Peer for Streams {
-    type Lane = Producer<NoDedup>;
+    type Lane = StreamPublisher;
 
     async fn prepare(names: &[String]) -> Result<Self> {
         let environment = Environment::builder().host("127.0.0.1").port(STREAM_PORT).build().await?;
@@ -110,8 +120,23 @@ impl Peer for Streams {
         Ok(Self(names.to_vec(), environment))
     }
 
-    async fn lane(&self, partition: usize, batch: usize) -> Result<Self::Lane> {
-        Ok(self.1.producer().batch_size(batch).build(&self.0[partition]).await?)
+    async fn lane(&self, partition: usize) -> Result<StreamPublisher> {
+        let (name, any) = (&self.0[partition], connect(STREAM_PORT).await?);
+        let leader = any.metadata(vec![name.clone()]).await?.remove(name).context("the stream is unknown")?.leader;
+        any.close().await?;
+        let (client, confirmed) = (connect(leader.port.try_into()?).await?, Arc::new(Semaphore::new(0)));
+        let counter = confirmed.clone();
+        let count = move |message: MessageResult| async move {
+            match message.and_then(Result::ok).map(|response| response.kind()) {
+                Some(ResponseKind::PublishConfirm(confirm)) => counter.add_permits(confirm.publishing_ids.len()),
+                Some(ResponseKind::PublishError(_)) | None => counter.close(),
+                Some(_) => {}
+            }
+            Ok(())
+        };
+        client.set_handler(count).await;
+        ensure!(client.declare_publisher(1, None, name).await?.is_ok(), "the publisher was refused");
+        Ok(StreamPublisher(client, confirmed))
     }
 
     async fn read_back(&self, partition: usize, expected: u64) -> Result<u64> {
@@ -124,23 +149,20 @@ impl Peer for Streams {
     }
 
     async fn clean_up(self) -> Result<()> {
-        for name in &self.0 {
-            self.1.delete_stream(name).await?;
-        }
+        futures::future::try_join_all(self.0.iter().map(|name| self.1.delete_stream(name))).await?;
         Ok(())
     }
 }
 
-impl Lane for Producer<NoDedup> {
+impl Lane for StreamPublisher {
     async fn send(&mut self, records: Vec<&'static [u8]>) -> Result<()> {
-        let messages = records.into_iter().map(|record| Message::builder().body(record).build()).collect();
-        let confirmations = self.batch_send_with_confirm(messages).await?;
-        ensure!(confirmations.iter().all(|status| status.confirmed()), "a message was refused");
+        let messages: Vec<_> = records.into_iter().map(|record| Message::builder().body(record).build()).collect();
+        let count = self.0.publish(1, messages, 1).await?.len();
+        self.1.acquire_many(count.try_into()?).await.context("a message was refused")?.forget();
         Ok(())
     }
 
-    /// Dropping an open producer would block the runtime.
     async fn finish(self) -> Result<()> {
-        Ok(self.close().await?)
+        Ok(self.0.close().await?)
     }
 }

@@ -24,7 +24,7 @@ impl Peer for Valkey {
         Ok(Self(names.to_vec()))
     }
 
-    async fn lane(&self, partition: usize, _: usize) -> Result<Writer> {
+    async fn lane(&self, partition: usize) -> Result<Writer> {
         Ok(Writer(self.0[partition].clone(), connect().await?))
     }
 

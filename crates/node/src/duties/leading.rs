@@ -16,6 +16,9 @@ use crate::node::Core;
 use crate::replica::Replica;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// A steady node that leads thousands of groups looks less often, since each look costs.
+const LOOK_EVERY_PER_GROUP: Duration = Duration::from_millis(2);
+const SLOWEST_LOOK: Duration = Duration::from_secs(3);
 const LOOK_WHILE_BUSY: Duration = Duration::from_millis(20);
 /// Nodes learn of a failure moments apart, and must not move leaders on a half-told story.
 const STEADY_FOR: Duration = Duration::from_millis(1_200);
@@ -121,8 +124,9 @@ pub(super) async fn run(node: Arc<Core>) {
         let (catalog, standings, own) = (node.catalog(), node.cluster.standings(), node.cluster.news.standing());
         let may_move = own.leaving || peers.borrow_and_update().elapsed() >= STEADY_FOR;
         let everyone: Vec<NodeId> = catalog.cluster.seating.members.values().map(|member| member.node).collect();
-        let mut is_waiting = false;
-        for group in node.cluster.news.led_groups() {
+        let (mut is_waiting, led) = (false, node.cluster.news.led_groups());
+        let idle_pause = (LOOK_EVERY_PER_GROUP * led.len() as u32).clamp(LOOK_EVERY, SLOWEST_LOOK);
+        for group in led {
             let Some(replica) = node.replica(group).filter(|_| !changing.contains(&group)) else { continue };
             let (roster, placement, id) = (Roster::of(&replica), node.placement(&catalog, &replica), replica.role.id);
             let followers = if group == CONTROL_GROUP { &everyone[..] } else { &[] };
@@ -140,7 +144,8 @@ pub(super) async fn run(node: Arc<Core>) {
         let pause = match (changes.is_empty() && !own.leaving, is_waiting) {
             (false, _) => LOOK_WHILE_BUSY,
             (true, true) => LOOK_EVERY / 5,
-            (true, false) => LOOK_EVERY,
+            (true, false) if peers.borrow().elapsed() < SLOWEST_LOOK => LOOK_EVERY,
+            (true, false) => idle_pause,
         };
         tokio::time::sleep(LOOK_WHILE_BUSY / 4).await;
         tokio::select! {

@@ -55,8 +55,10 @@ impl Role {
         node_of(self.id)
     }
 
-    pub fn set_placement(&self, slots: &[Slot], holders: impl Iterator<Item = Seat>) {
-        *self.placement.lock() = (slots.to_vec(), holders.collect());
+    /// Returns whether that is news.
+    pub fn set_placement(&self, slots: &[Slot], holders: impl Iterator<Item = Seat>) -> bool {
+        let placement = (slots.to_vec(), holders.collect::<Vec<_>>());
+        std::mem::replace(&mut *self.placement.lock(), placement.clone()) != placement
     }
 
     pub fn placed_replicas(&self, seating: &Seating) -> Vec<ReplicaId> {
