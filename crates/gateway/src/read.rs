@@ -45,6 +45,8 @@ pub struct Page {
     pub lag_ms: u64,
     /// No write that was acknowledged before the read began lies beyond this page.
     pub caught_up: bool,
+    /// Set if that was confirmed with the shard's leader: the time just before.
+    pub confirmed_ms: Option<u64>,
     /// The shard is closed and wholly read.
     pub ended: bool,
     pub skipped_expired: bool,
@@ -156,7 +158,7 @@ impl ShardReader {
     pub async fn page(&mut self, max_records: u32, max_bytes: u32, confirm: bool, metered: bool) -> Result<Page> {
         let read =
             Read { from: self.from, not_before_ms: self.not_before_ms, max_records, max_bytes, confirm, metered };
-        let deadline = deadline();
+        let (deadline, asked_ms) = (deadline(), confirm.then(|| self.gateway.now_ms()));
         let page = match self.ask(metered, deadline, |target| Request::Read(target, read)).await? {
             Reply::Page(page) => page,
             other => return other.unexpected().map_err(|refusal| self.failure(refusal)),
@@ -178,6 +180,7 @@ impl ShardReader {
             continuation: stream.sequence_number(self.shard, page.next),
             lag_ms: page.lag_ms,
             caught_up: at_tip && (confirm || ended),
+            confirmed_ms: asked_ms.filter(|_| at_tip),
             ended,
             skipped_expired: page.skipped_expired,
             tip: page.tip,

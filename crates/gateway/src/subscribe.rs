@@ -205,6 +205,7 @@ impl Subscription {
             continuation: position,
             lag_ms: 0,
             caught_up: true,
+            confirmed_ms: None,
             ended: true,
             skipped_expired: true,
             tip: position.position,

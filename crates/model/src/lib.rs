@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod aggregate;
+pub mod application;
 pub mod batch;
 pub mod board;
 pub mod catalog;
@@ -17,6 +18,7 @@ pub mod placement;
 pub mod rebalance;
 pub mod reshard;
 pub mod scaling;
+pub mod schema;
 mod sequence;
 pub mod stream;
 pub mod throttle;

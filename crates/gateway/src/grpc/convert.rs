@@ -96,6 +96,7 @@ pub(super) fn page(page: &Page) -> v1::Page {
         continuation: page.continuation.to_string(),
         lag_ms: page.lag_ms,
         caught_up: page.caught_up,
+        confirmed_ms: page.confirmed_ms.unwrap_or(0),
         shard_ended: page.ended,
         child_shard_ids: page.children().map(|child| child.id.to_string()).collect(),
         skipped_expired: page.skipped_expired,

@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 pub const MAX_ITEM_BYTES: usize = 128 << 10;
 /// With the groups' bounds, these keep a snapshot of the catalogue within one message.
 const MAX_TABLE_BYTES: usize = 8 * MIB;
-const MAX_SPACE_BYTES: [usize; Space::COUNT] = [16 * MIB, 4 * MIB];
+const MAX_SPACE_BYTES: [usize; Space::COUNT] = [16 * MIB, 4 * MIB, 4 * MIB];
 /// What an item counts beyond its key and value.
 const ITEM_OVERHEAD_BYTES: usize = 32;
 
@@ -23,10 +23,11 @@ pub enum Space {
     /// The KCL's.
     LeaseTables,
     Pipelines,
+    Applications,
 }
 
 impl Space {
-    pub(super) const COUNT: usize = 2;
+    pub(super) const COUNT: usize = 3;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -126,6 +127,7 @@ impl Board {
             let what = match space {
                 Space::LeaseTables => "the lease tables together",
                 Space::Pipelines => "the definitions of all pipelines",
+                Space::Applications => "the definitions of all applications",
             };
             return full(what.into(), MAX_SPACE_BYTES[space as usize]);
         }

@@ -1,6 +1,6 @@
 //! The flags that every client command takes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -8,8 +8,6 @@ use clap::Args;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, ToSocketAddrs};
 use tristream_client::{Client, Credentials};
-
-use crate::server::secrets::{ADMIN_KEY_VARIABLE, read_secret};
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -35,6 +33,7 @@ pub struct Connection {
 
 pub const DEFAULT_ENDPOINT: &str = "http://127.0.0.1:4567";
 
+pub const ADMIN_KEY_VARIABLE: &str = "TRISTREAM_ADMIN_KEY";
 /// A variable and no flag, because every user of a machine can read a process's flags.
 const KEY_VARIABLE: &str = "TRISTREAM_ACCESS_KEY";
 
@@ -58,6 +57,11 @@ impl Connection {
         }
         Ok(Client::connect_with(endpoints, &credentials).await?.with_patience(self.patience))
     }
+}
+
+pub fn read_secret(path: &Path) -> anyhow::Result<String> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
 }
 
 /// Asks `/readyz`, which needs neither a key nor TLS.

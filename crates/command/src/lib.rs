@@ -1,0 +1,6 @@
+//! What `tristream` and `tristream-sql` share: the connection's flags, output for people, and exit codes.
+
+pub mod connection;
+pub mod exit;
+pub mod output;
+pub mod units;
