@@ -31,3 +31,11 @@ async fn bench_can_write_a_given_amount_and_keep_it() {
     let records = read_all(&client, &client.list_streams().await.unwrap()[0].name).await;
     assert!(records.len() == 512 && records.iter().all(|record| record.data.len() == 2048));
 }
+
+#[tokio::test]
+async fn bench_reads_back_all_that_it_put_through_the_producer() {
+    let cluster = Cluster::one_node().await;
+    let line = "bench read --producer --record-size 100 --total 300KB --warm-up 0s --duration 80s --json";
+    let report = cluster.run(line).await.json();
+    assert_eq!([&report["put"]["records_stored"], &report["read"]["records"]], [3000; 2]);
+}

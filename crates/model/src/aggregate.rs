@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use md5::{Digest, Md5};
 use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint};
 
 use crate::hash::{HashRange, hash_key, parse_hash_key};
 
@@ -101,9 +102,82 @@ pub fn unpack(data: &Bytes) -> Option<Vec<Inner>> {
     records.into_iter().map(inner).collect()
 }
 
+/// Says whose record lies at each byte of an aggregate. It is for statistics: it copies no data,
+/// and does not check the digest.
+#[derive(Debug)]
+pub struct Outline<'a> {
+    keys: Vec<&'a [u8]>,
+    /// Where each record ends, and the number of its key.
+    records: Vec<(usize, u64)>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(data: &'a [u8]) -> Option<Self> {
+        let (mut message, _) = data.strip_prefix(&MAGIC)?.split_last_chunk::<DIGEST_BYTES>()?;
+        let mut outline = Self { keys: Vec::new(), records: Vec::new() };
+        while !message.is_empty() {
+            match next_field(&mut message)? {
+                (1, Field::Bytes(key)) => outline.keys.push(key),
+                (3, Field::Bytes(mut record)) => {
+                    let key = std::iter::from_fn(|| next_field(&mut record)).find_map(|field| match field {
+                        (1, Field::Number(key)) => Some(key),
+                        _ => None,
+                    });
+                    outline.records.push((data.len() - DIGEST_BYTES - message.len(), key?));
+                }
+                _ => {}
+            }
+        }
+        Some(outline)
+    }
+
+    /// The tables count for the first record, and the digest for the last.
+    pub fn key_at(&self, offset: usize) -> Option<&'a [u8]> {
+        let at = self.records.partition_point(|(end, _)| *end <= offset);
+        let (_, key) = self.records.get(at).or(self.records.last())?;
+        self.keys.get(usize::try_from(*key).ok()?).copied()
+    }
+}
+
+enum Field<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+}
+
+fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u32, Field<'a>)> {
+    let (tag, wire_type) = decode_key(message).ok()?;
+    let number = decode_varint(message).ok()?;
+    match wire_type {
+        WireType::Varint => Some((tag, Field::Number(number))),
+        WireType::LengthDelimited => Some((tag, Field::Bytes(message.split_off(..usize::try_from(number).ok()?)?))),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_outline_names_the_key_of_each_byte_and_survives_any_damage() {
+        let inner =
+            |key: &'static str, byte| Inner { key: key.into(), explicit_hash_key: None, data: vec![byte; 200].into() };
+        let bytes = pack([inner("x", 0xaa), inner("y", 0xbb), inner("x", 0xaa)]);
+        let outline = Outline::of(&bytes).unwrap();
+        for (at, byte) in bytes[..bytes.len() - DIGEST_BYTES].iter().enumerate() {
+            match byte {
+                0xaa => assert_eq!(outline.key_at(at).unwrap(), b"x"),
+                0xbb => assert_eq!(outline.key_at(at).unwrap(), b"y"),
+                _ => assert!(outline.key_at(at).is_some()),
+            }
+        }
+        for (at, bit) in (0..bytes.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+            let mut damaged = bytes.clone();
+            damaged[at] ^= 1 << bit;
+            let key = Outline::of(&damaged).and_then(|outline| outline.key_at(at));
+            assert!(key.is_none() || at >= MAGIC.len());
+        }
+    }
 
     #[test]
     fn records_come_back_as_they_were_packed_and_any_damage_makes_an_ordinary_record() {

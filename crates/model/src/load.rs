@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::aggregate::Outline;
 use crate::batch::Records;
+use crate::limits::check_key;
 
 const WINDOW_MS: u64 = 2_000;
 const MAX_SAMPLES: usize = 128;
@@ -52,8 +54,16 @@ impl LoadMeter {
             && let Some(record) = records.next()
         {
             at += record.encoded_len() as u64;
+            if window.next_sample_at >= at {
+                continue;
+            }
+            // An aggregate is routed by its own hash, but the keys that make it busy are inside it.
+            let (hash, outline) = (record.hash(), Outline::of(record.data));
             while window.next_sample_at < at {
-                window.samples.push((record.hash(), record.key.into()));
+                let offset = record.data.len().saturating_sub((at - window.next_sample_at) as usize);
+                let inner_key = outline.as_ref().and_then(|outline| outline.key_at(offset));
+                let key = inner_key.filter(|key| check_key(key).is_ok()).unwrap_or(record.key);
+                window.samples.push((hash, key.into()));
                 if window.samples.len() == MAX_SAMPLES {
                     window.samples.retain(|_| random().is_multiple_of(2));
                     window.thinning += 1;
@@ -116,6 +126,7 @@ impl Window {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::aggregate::{Inner, pack};
     use crate::batch::RecordView;
 
     fn measure(key_of: impl Fn(u64) -> String) -> ShardLoad {
@@ -139,6 +150,22 @@ mod tests {
         let (at, lighter) = load.best_split.unwrap();
         assert_eq!((load.records_per_second, load.hot_keys.len()), (10_000.0, 0));
         assert!(lighter > 0.45 && (0.3..0.7).contains(&(at as f64 / u128::MAX as f64)), "{at} {lighter}");
+    }
+
+    #[test]
+    fn the_hot_key_of_aggregates_is_the_one_inside_them() {
+        let (mut meter, mut random) = (LoadMeter::default(), fastrand::Rng::with_seed(5));
+        for ms in 0..300 {
+            let key = |n: u64| if n == 0 { ms.to_string() } else { "hot".to_owned() };
+            let data =
+                pack((0..10).map(|n| Inner { key: key(n).into(), explicit_hash_key: None, data: vec![0; 500].into() }));
+            let mut bytes = Vec::new();
+            RecordView { key: b"a", data: &data, explicit_hash_key: Some(7) }.encode(&mut bytes);
+            meter.observe(&bytes, 1, 50_000 + ms, || random.u64(..));
+        }
+        let load = meter.load(50_300).unwrap();
+        assert!(matches!(&load.hot_keys[..], [(key, share)] if key == "hot" && *share > 0.75), "{load:?}");
+        assert_eq!(load.best_split, None);
     }
 
     #[test]

@@ -33,6 +33,7 @@ Examples:
   tristream bench
   tristream bench put --shards 64 --disk ./tristream-data
   tristream bench put --duration 2m --retention 10s
+  tristream bench put --producer --record-size 100 --in-flight 128
   tristream bench latency --rate 10000 --json";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -77,6 +78,9 @@ pub struct BenchArgs {
     /// Records in a request [default: 500, or as many as make 1 MiB]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=500))]
     batch: Option<u16>,
+    /// Put through the producer library, one record at a time
+    #[arg(long, conflicts_with = "batch")]
+    producer: bool,
     /// Records a second in the steady load
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
     rate: u32,

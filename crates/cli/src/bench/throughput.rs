@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use tokio::task::JoinSet;
-use tristream_client::{SubscribeOptions, Writer, WriterOptions};
+use tristream_client::{Producer, ProducerOptions, SubscribeOptions, Writer, WriterOptions};
 
 use super::Bench;
 use super::payloads::Payloads;
@@ -29,14 +29,31 @@ struct Tally {
     timings: Timings,
 }
 
+impl Tally {
+    fn add(&mut self, records: usize, sent_at: Instant, load: &Load) -> anyhow::Result<()> {
+        self.stored += records as u64;
+        if (load.warm_at..load.end_at).contains(&Instant::now()) {
+            self.counted += records as u64;
+            self.timings.add(sent_at.elapsed())?;
+        }
+        Ok(())
+    }
+}
+
 pub async fn put(bench: &Bench<'_>) -> anyhow::Result<Put> {
     let args = bench.args;
     let options = WriterOptions { max_requests: args.in_flight.into(), max_bytes: u32::MAX };
-    let mut writers = Vec::new();
+    let (mut writers, mut producers) = (Vec::new(), Vec::new());
     for writer in 0..args.writers {
-        writers.push(args.connection.connect_from(writer.into()).await?.writer(&bench.stream, options).await?);
+        let client = args.connection.connect_from(writer.into()).await?;
+        if args.producer {
+            let options = ProducerOptions { in_flight: options, ..ProducerOptions::default() };
+            producers.push(client.producer(&bench.stream, options).await?);
+        } else {
+            writers.push(client.writer(&bench.stream, options).await?);
+        }
     }
-    let round_bytes = (bench.batch * args.record_size * writers.len()) as u64;
+    let round_bytes = (bench.batch * args.record_size * usize::from(args.writers)) as u64;
     let began = Instant::now();
     let load = Load {
         payloads: bench.payloads,
@@ -47,6 +64,7 @@ pub async fn put(bench: &Bench<'_>) -> anyhow::Result<Put> {
         end_at: began + args.warm_up + args.duration,
     };
     let mut tasks: JoinSet<_> = writers.into_iter().map(|writer| write(writer, load)).collect();
+    tasks.extend(producers.into_iter().map(|producer| produce(producer, load)));
     let mut sum = Tally { stored: 0, counted: 0, timings: Timings::new()? };
     while let Some(tally) = tasks.join_next().await {
         let tally = tally??;
@@ -68,12 +86,28 @@ async fn write(mut writer: Writer, load: Load) -> anyhow::Result<Tally> {
             requests += 1;
         }
         let Some((sent_at, pending)) = unanswered.pop_front() else { return Ok(tally) };
-        let records = pending.await?.len() as u64;
-        tally.stored += records;
-        if (load.warm_at..load.end_at).contains(&Instant::now()) {
-            tally.counted += records;
-            tally.timings.add(sent_at.elapsed())?;
+        tally.add(pending.await?.len(), sent_at, &load)?;
+    }
+}
+
+/// Puts each record by itself, and awaits each record's own receipt. The clock is read once a batch.
+async fn produce(producer: Producer, load: Load) -> anyhow::Result<Tally> {
+    let mut tally = Tally { stored: 0, counted: 0, timings: Timings::new()? };
+    let (mut receipts, mut sent_at) = (VecDeque::new(), VecDeque::new());
+    let mut requests = 0;
+    loop {
+        while sent_at.len() < load.in_flight && requests < load.max_requests && Instant::now() < load.end_at {
+            sent_at.push_back(Instant::now());
+            for _ in 0..load.batch {
+                receipts.push_back(producer.put(load.payloads.next()).await?);
+            }
+            requests += 1;
         }
+        let Some(sent_at) = sent_at.pop_front() else { return Ok(tally) };
+        for receipt in receipts.drain(..load.batch) {
+            receipt.await?;
+        }
+        tally.add(load.batch, sent_at, &load)?;
     }
 }
 

@@ -12,7 +12,7 @@ use tristream_model::dedup::REMEMBERED_REQUESTS;
 use tristream_model::hash::parse_hash_key;
 use tristream_model::limits::{self, MIB};
 use tristream_model::{Error, ErrorKind, Result};
-use tristream_proto::v1::{PutResult, Record};
+use tristream_proto::v1::{ProducerStamp, PutResult, Record};
 
 use crate::Client;
 use pipeline::Pipeline;
@@ -54,6 +54,8 @@ pub struct Writer {
 #[derive(Debug)]
 struct Batch {
     records: Vec<Record>,
+    /// The caller's, in place of the writer's own.
+    stamp: Option<ProducerStamp>,
     ticket: Ticket,
 }
 
@@ -109,12 +111,27 @@ impl Writer {
     /// Sends 1 to 500 records, 10 MiB in all, as soon as there is room in flight. A batch with a
     /// bad record is refused whole, and the writer goes on working.
     pub async fn send(&mut self, records: Vec<Record>) -> Result<Pending> {
+        self.enqueue(records, None).await
+    }
+
+    /// Like [`Self::send`], for a caller that keeps its own producer id and counters, so that it can
+    /// send the same batches again after a restart. All of a writer's batches must have the same id.
+    pub async fn send_stamped(&mut self, records: Vec<Record>, stamp: ProducerStamp) -> Result<Pending> {
+        self.enqueue(records, Some(stamp)).await
+    }
+
+    /// Set once the writer has stopped.
+    pub(crate) fn failure(&self) -> Arc<OnceLock<Error>> {
+        self.failure.clone()
+    }
+
+    async fn enqueue(&mut self, records: Vec<Record>, stamp: Option<ProducerStamp>) -> Result<Pending> {
         let bytes = self.check(&records).await?;
         let request_room = self.request_room.clone().acquire_owned().await.map_err(|_| interrupted())?;
         let byte_room = self.byte_room.clone().acquire_many_owned(self.max_bytes.min(bytes as u32));
         let room = [request_room, byte_room.await.map_err(|_| interrupted())?];
         let (answer, pending) = oneshot::channel();
-        let sent = self.batches.send(Batch { records, ticket: Ticket { answer, _room: room } }).await;
+        let sent = self.batches.send(Batch { records, stamp, ticket: Ticket { answer, _room: room } }).await;
         sent.map_err(|_| self.failure.get().cloned().unwrap_or_else(interrupted))?;
         Ok(Pending(pending))
     }
@@ -130,11 +147,7 @@ impl Writer {
     async fn check(&mut self, records: &[Record]) -> Result<usize> {
         let (mut bytes, mut largest) = (0, 0);
         for record in records {
-            limits::check_key(&record.partition_key)?;
-            if !record.explicit_hash_key.is_empty() {
-                parse_hash_key(&record.explicit_hash_key)?;
-            }
-            let size = record.partition_key.len() + record.data.len();
+            let size = checked_size(record)?;
             (bytes, largest) = (bytes + size, size.max(largest));
         }
         if largest > self.max_record_bytes as usize {
@@ -146,6 +159,15 @@ impl Writer {
     }
 }
 
-fn interrupted() -> Error {
+/// The size that limits count, if the record's keys are valid.
+pub(crate) fn checked_size(record: &Record) -> Result<usize> {
+    limits::check_key(&record.partition_key)?;
+    if !record.explicit_hash_key.is_empty() {
+        parse_hash_key(&record.explicit_hash_key)?;
+    }
+    Ok(record.partition_key.len() + record.data.len())
+}
+
+pub(crate) fn interrupted() -> Error {
     Error::new(ErrorKind::OutcomeUnknown, "the writer stopped before it had an answer")
 }

@@ -104,8 +104,8 @@ impl Pipeline {
         Ok(())
     }
 
-    fn admit(&mut self, Batch { records, ticket }: Batch) -> &PutRecordsRequest {
-        let producer = Some(self.producer.stamp(self.unanswered.len()));
+    fn admit(&mut self, Batch { records, stamp, ticket }: Batch) -> &PutRecordsRequest {
+        let producer = Some(stamp.unwrap_or_else(|| self.producer.stamp(self.unanswered.len())));
         let request = PutRecordsRequest { stream: self.stream.clone(), records, producer };
         &self.unanswered.push_back_mut((request, ticket)).0
     }
