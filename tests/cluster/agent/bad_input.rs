@@ -41,12 +41,12 @@ async fn bad_options_are_named() {
         ("logs/app.log --record-start (", &["regular expression", "unclosed group"]),
         ("logs/app.log --key=", &["key is empty"]),
         ("logs/app.log --max-line-size 0", &["longest line"]),
-        ("logs/app.log --poll 0s", &["between polls"]),
         ("logs/*.lgo", &["*.lgo matches no file"]),
         ("logs", &["is a folder"]),
     ] {
         host.ship(arguments).await.assert_failed(1, words);
     }
+    host.cluster.run("agent s logs/app.log --state-dir state --poll 0s").await.assert_failed(1, &["between polls"]);
     assert_eq!(host.stored().await, [""; 0]);
 }
 

@@ -15,7 +15,7 @@ use futures::stream::FuturesOrdered;
 use indicatif::{HumanBytes, ProgressBar};
 use tokio::sync::mpsc;
 use tristream_client::v1::Record;
-use tristream_client::{Writer, WriterOptions};
+use tristream_client::{Writer, WriterOptions, pack};
 use tristream_model::limits::check_key;
 
 use crate::connection::Connection;
@@ -50,6 +50,9 @@ pub struct PutArgs {
     /// Give each record a random key: all shards share the load, and order is not kept
     #[arg(long, group = "keys")]
     spread: bool,
+    /// Pack lines that have the same key into aggregates of the KPL's format, which readers must unpack
+    #[arg(long, conflicts_with = "spread")]
+    aggregate: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -79,7 +82,7 @@ pub async fn run(args: PutArgs) -> anyhow::Result<()> {
     let mut tally = Tally::default();
     let outcome = tokio::select! {
         interrupted = exit::interruption()? => Err(interrupted.into()),
-        outcome = store(batches, writer, &progress, &mut tally) => outcome,
+        outcome = store(batches, writer, args.aggregate, &progress, &mut tally) => outcome,
     };
     progress.finish_and_clear();
     let stored = counted(tally.stored, "record");
@@ -112,6 +115,7 @@ fn read_in_background(lines: Lines<File>) -> mpsc::Receiver<anyhow::Result<Vec<R
 async fn store(
     mut batches: mpsc::Receiver<anyhow::Result<Vec<Record>>>,
     mut writer: Writer,
+    aggregate: bool,
     progress: &ProgressBar,
     tally: &mut Tally,
 ) -> anyhow::Result<()> {
@@ -121,9 +125,10 @@ async fn store(
     loop {
         tokio::select! {
             biased;
-            Some((answer, bytes)) = unanswered.next() => {
+            Some((answer, count, bytes)) = unanswered.next() => {
                 let results: tristream_client::Result<Vec<_>> = answer;
-                tally.stored += results?.len() as u64;
+                results?;
+                tally.stored += count;
                 progress.inc(bytes);
                 progress.set_message(counted(tally.stored, "record"));
             }
@@ -131,10 +136,10 @@ async fn store(
                 Some(Ok(records)) => {
                     let count = records.len() as u64;
                     let bytes: u64 = records.iter().map(|record| record.data.len() as u64 + 1).sum();
-                    match writer.send(records).await {
+                    match writer.send(if aggregate { pack(records)? } else { records }).await {
                         Ok(pending) => {
                             tally.sent += count;
-                            unanswered.push_back(async move { (pending.await, bytes) });
+                            unanswered.push_back(async move { (pending.await, count, bytes) });
                         }
                         Err(error) => end = Some(Err(error.into())),
                     }

@@ -3,9 +3,12 @@
 
 use std::collections::HashMap;
 
+use tristream_model::Result;
 use tristream_model::aggregate::{self, Inner};
 use tristream_model::hash::parse_hash_key;
 use tristream_proto::v1::Record;
+
+use crate::writer::checked_size;
 
 /// The KPL's default.
 const AGGREGATE_BYTES: usize = 51_200;
@@ -23,6 +26,13 @@ pub(super) struct Place {
 struct Group {
     records: Vec<Inner>,
     bytes: usize,
+}
+
+/// Packs the records that have the same hash key into aggregates of the KPL's format, which
+/// [`unpack`](crate::unpack) undoes. Each key keeps its order.
+pub fn pack(records: Vec<Record>) -> Result<Vec<Record>> {
+    records.iter().try_for_each(|record| checked_size(record).map(drop))?;
+    Ok(aggregate(records).0)
 }
 
 /// Returns the records to send, and the place of each given one among them. Their keys must be valid.

@@ -17,6 +17,7 @@ use tristream_proto::v1::Record;
 
 use crate::writer::checked_size;
 use crate::{Client, Writer, WriterOptions};
+pub use aggregation::pack;
 use buffer::{Batch, Buffer, Next};
 use receipt::Sent;
 pub use receipt::{Receipt, Stored};
