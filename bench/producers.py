@@ -50,7 +50,10 @@ def write_log(path: Path) -> int:
 def read_back(cluster: Cluster, stream: str, log: Path) -> int:
     """Counts the stream's lines, and insists that they are the log's, byte for byte."""
     lines = 0
-    with subprocess.Popen(words(*cluster.command("get", stream)), stdout=subprocess.PIPE) as get, log.open("rb") as file:
+    with (
+        subprocess.Popen(words(*cluster.command("get", stream)), stdout=subprocess.PIPE) as get,
+        log.open("rb") as file,
+    ):
         assert get.stdout
         while stored := get.stdout.read(MIB):
             if stored != file.read(len(stored)):

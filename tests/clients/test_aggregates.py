@@ -26,6 +26,11 @@ def get(cluster, stream):
     return [(it["sequence_number"], it.get("sub_sequence_number"), it["partition_key"], data(it)) for it in records]
 
 
+def as_lambda_gets_it(record):
+    fields = {name[0].lower() + name[1:]: value for name, value in record.items()}
+    return {"kinesis": fields | {"kinesisSchemaVersion": "1.0", "data": base64.b64encode(record["Data"])}}
+
+
 def test_what_aws_packs_is_unpacked(cluster, kinesis, stream):
     number = sdk.put(kinesis, stream, aggregate_of_aws(), "a")["SequenceNumber"]
     assert get(cluster, stream) == [(number, at, key, data) for at, (key, data, _) in enumerate(RECORDS)]
@@ -46,8 +51,11 @@ def test_aws_unpacks_what_we_pack(cluster, kinesis, stream, tmp_path):
 
     stored = sdk.read_all(kinesis, stream)
     assert len(stored) < 10
-    unpacked = [record["kinesis"] for record in deaggregate_records(stored, data_format="Boto3")]
-    theirs = [(it["sequenceNumber"], it.get("subSequenceNumber"), it["partitionKey"], it["data"]) for it in unpacked]
+    unpacked = [record["kinesis"] for record in deaggregate_records(list(map(as_lambda_gets_it, stored)))]
+    theirs = [
+        (it["sequenceNumber"], it.get("subSequenceNumber"), it["partitionKey"], base64.b64decode(it["data"]))
+        for it in unpacked
+    ]
     assert theirs == get(cluster, stream)
     for key in set(keys):
         written = [line.encode() for line, its_key in zip(lines, keys, strict=True) if its_key == key]
