@@ -15,7 +15,7 @@ use crate::state::FileNumber;
 
 /// A restart sends them all again, so a shard must remember them all.
 const MAX_BATCHES: usize = REMEMBERED_REQUESTS;
-const MAX_BYTES: usize = 12 * MIB;
+const MAX_BYTES: usize = 6 * MIB;
 const BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -18,8 +18,8 @@ use crate::state::State;
 use crate::{AgentError, Begin, Options, now_ms};
 
 /// A record in flight takes several times its size in memory, so this is less than the journal holds.
-const MAX_IN_FLIGHT: usize = 64;
-const MAX_BYTES_IN_FLIGHT: usize = 4 * MIB;
+const MAX_IN_FLIGHT: usize = 24;
+const MAX_BYTES_IN_FLIGHT: usize = 2 * MIB;
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// How long a stopping agent waits for answers. Without them, its next start sends those batches again.
 const LAST_WAIT: Duration = Duration::from_secs(3);

@@ -1,6 +1,6 @@
 //! All that the agent remembers. Any change to these types needs a new format version in `folder`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub(crate) struct State {
     pub last_number: u64,
     pub journal: Journal,
     pub problems: Problems,
+    /// Files that are left alone, because a followed file has all that they hold.
+    pub copies: BTreeSet<PathBuf>,
     /// Bytes that vanished before they were known to be stored, of files that are no longer listed.
     pub lost_bytes: u64,
     /// Records that were sent again with no way to know whether they were stored.

@@ -1,6 +1,6 @@
 //! How far each file is stored, as the state folder has it. The agent need not be running.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -17,6 +17,8 @@ pub struct Status {
     pub files: Vec<FileStatus>,
     /// What is wrong with each file, folder or glob that cannot be shipped.
     pub problems: BTreeMap<String, String>,
+    /// Files that are not shipped, because a followed file has all that they hold.
+    pub copies: BTreeSet<PathBuf>,
     /// Bytes that were seen, and vanished before they were known to be stored.
     pub lost_bytes: u64,
     /// Records that were sent again with no way to know whether they were stored.
@@ -57,6 +59,7 @@ pub fn status(state_dir: &Path) -> Result<Status, AgentError> {
         files: files.into_iter().map(file_status).collect(),
         problems: state.problems.iter().map(|(subject, problem)| (subject.clone(), problem.to_string())).collect(),
         perhaps_repeated_records: state.perhaps_repeated,
+        copies: state.copies,
         stream: state.stream,
     })
 }

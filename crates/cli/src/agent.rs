@@ -151,6 +151,8 @@ fn show_status(state_dir: &Path, json: bool) -> anyhow::Result<()> {
     let mut parts = vec![format!("The agent of stream {} is {running}.", status.stream)];
     parts.push(table(&header, status.files.iter().map(row)));
     parts.extend(status.problems.iter().map(|(subject, problem)| printable(&format!("{subject} {problem}."))));
+    let note_copy = |copy: &PathBuf| printable(&format!("{} is a copy of a followed file.", copy.display()));
+    parts.extend(status.copies.iter().map(note_copy));
     if status.lost_bytes > 0 {
         parts.push(format!("Vanished before they were known to be stored: {}.", counted(status.lost_bytes, "byte")));
     }

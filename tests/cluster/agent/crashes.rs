@@ -197,3 +197,22 @@ async fn a_forgotten_agent_whose_records_may_have_expired_sends_them_again_and_s
     let status = host.status().await;
     assert_eq!([&status["perhaps_repeated_records"], &status["files"][0]["records"]], [2, 3]);
 }
+
+#[tokio::test]
+async fn kills_in_the_middle_of_a_backlog_lose_nothing_and_repeat_nothing() {
+    const LINES: usize = 150_000;
+    let host = Host::new().await;
+    let mut random = fastrand::Rng::with_seed(13);
+    let mut subscription = follow(&host.client, "s", Start::Oldest).await;
+    let (mut written, mut seen) = (0, 0);
+    while written < LINES {
+        let count = random.usize(10_000..20_000);
+        host.append("app.log", text(written + 1..=written + count));
+        let agent = host.start("logs/app.log");
+        seen += take(&mut subscription, (written + random.usize(1..count / 2)).saturating_sub(seen)).await.len();
+        kill(agent).await;
+        written += count;
+    }
+    host.ship("logs/app.log").await.assert_succeeded();
+    assert_same(&host.stored().await, &lines(1..=written));
+}

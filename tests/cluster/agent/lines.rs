@@ -30,6 +30,17 @@ async fn several_files_and_later_ones_are_followed_each_in_order_under_its_own_k
 }
 
 #[tokio::test]
+async fn more_files_than_fit_in_one_round_of_batches_are_all_shipped() {
+    let host = Host::new().await;
+    (1..=600).for_each(|number| host.append(&format!("worker-{number}.log"), text(number..=number)));
+    host.ship("logs/*.log").await.assert_succeeded();
+    let (mut stored, mut written) = (host.stored().await, lines(1..=600));
+    stored.sort();
+    written.sort();
+    assert_same(&stored, &written);
+}
+
+#[tokio::test]
 async fn a_line_is_kept_as_it_is_and_a_half_written_one_waits_for_its_end() {
     let host = Host::new().await;
     host.append("app.log", b"\xef\xbb\xbfone\r\n\n \xff\0\t\nhal");

@@ -96,6 +96,7 @@ async fn a_copy_is_not_shipped_while_its_original_lasts_nor_lines_that_were_read
         fs::copy(host.path("app.log"), host.path("app.log.1")).unwrap();
         host.append("app.log", text(6..=7));
         host.stored_at_least(7).await;
+        eventually("the copy is named", async || host.status().await["copies"].to_string().contains("app.log.1")).await;
         fs::write(host.path("app.log"), text(8..=9)).unwrap();
         host.stored_at_least(9).await;
         stop(agent).await;

@@ -15,7 +15,8 @@ use crate::search::{Problem, note_unreadable};
 use crate::state::{FileNumber, Followed, State};
 use crate::{AgentError, names};
 
-const READ_BYTES: usize = MIB / 2;
+/// With the bytes before it, a read fills a size of block that the allocator reuses well.
+const READ_BYTES: usize = MIB / 4 - TAIL_BYTES as usize;
 
 impl Files {
     /// Adds batches until the journal is full or the files have no more. Logs take turns.

@@ -1,7 +1,7 @@
 //! Works out what has become of each file, and what each new file is.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -33,6 +33,7 @@ struct Scan<'a> {
     files: &'a mut Files,
     state: &'a mut State,
     problems: Problems,
+    copies: BTreeSet<PathBuf>,
     now_ms: u64,
 }
 
@@ -40,7 +41,7 @@ impl Files {
     /// `begin` applies to the files that are new.
     pub fn scan(&mut self, state: &mut State, begin: Begin, now_ms: u64) {
         let problems = std::mem::take(&mut self.read_problems);
-        let mut scan = Scan { files: self, state, problems, now_ms };
+        let mut scan = Scan { files: self, state, problems, copies: BTreeSet::new(), now_ms };
         let listing = scan.list();
         scan.discover(&listing, begin);
         scan.locate(&listing);
@@ -165,6 +166,7 @@ impl Scan<'_> {
         }
         if origin.is_some() {
             if self.is_copy_within(log, &end)? {
+                self.copies.insert(path.to_path_buf());
                 return Ok(false);
             }
             // Lines that were written between the copy and the truncation can have been read too.
@@ -313,7 +315,10 @@ impl Scan<'_> {
                 tracing::warn!("{subject:?} {problem}");
             }
         }
-        self.state.problems = self.problems;
+        for copy in self.copies.difference(&self.state.copies) {
+            tracing::info!("{copy:?} is a copy of a followed file, and is not shipped");
+        }
+        (self.state.problems, self.state.copies) = (self.problems, self.copies);
     }
 }
 
