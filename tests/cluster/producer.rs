@@ -67,7 +67,7 @@ async fn records_of_several_tasks_are_stored_once_in_order_and_where_their_recei
         client.split_shard(name, ShardId(0), None).await.unwrap();
     }
     cluster.kill(0).await;
-    more_is_stored(&"plain").await;
+    more_is_stored("plain").await;
     stop.send_replace(true);
 
     for (name, aggregate, tasks) in streams {

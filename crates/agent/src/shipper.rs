@@ -20,6 +20,8 @@ use crate::{AgentError, Begin, Options, now_ms};
 /// A record in flight takes several times its size in memory, so this is less than the journal holds.
 const MAX_IN_FLIGHT: usize = 24;
 const MAX_BYTES_IN_FLIGHT: usize = 2 * MIB;
+const RELOAD_ATTEMPTS: usize = 10;
+const RELOAD_PAUSE: Duration = Duration::from_millis(100);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// How long a stopping agent waits for answers. Without them, its next start sends those batches again.
 const LAST_WAIT: Duration = Duration::from_secs(3);
@@ -93,8 +95,12 @@ impl Shipper {
         state.problems.clear();
         files.scan(&mut state, begin, now_ms());
         files.reload(&mut state)?;
-        if state.journal.batches.iter().any(Batch::is_lost) {
-            // A rotation at this very moment can hide a file from one scan.
+        // A rotation at this very moment can hide a file, and batches that are given up stay so.
+        for _ in 0..RELOAD_ATTEMPTS {
+            if !state.journal.batches.iter().any(Batch::is_lost) {
+                break;
+            }
+            std::thread::sleep(RELOAD_PAUSE);
             files.scan(&mut state, Begin::Start, now_ms());
             files.reload(&mut state)?;
         }

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::{Files, Open};
 use crate::mark::{FileId, Mark, TAIL_BYTES, end_of_lines};
@@ -18,7 +19,9 @@ use crate::{Begin, unix_ms};
 const MISSING_REMEMBERED_MS: u64 = 86_400_000;
 /// A copy is made before the truncation, but may be unreadable for a moment.
 const TRUNCATED_REMEMBERED_MS: u64 = 60_000;
-const MAX_LISTINGS: usize = 3;
+const MAX_LISTINGS: usize = 6;
+/// For a rotation, which renames one file after another, to end.
+const LISTING_PAUSE: Duration = Duration::from_millis(20);
 
 /// A file that is not followed, and might be.
 struct Candidate<'a> {
@@ -52,7 +55,8 @@ impl Files {
 
 impl Scan<'_> {
     /// The files are looked at after the listing, so the original of any copy in it is known up to
-    /// date. A truncation calls for another listing, which then has the copy.
+    /// date. A truncation calls for another listing, which then has the copy. So does a file that is
+    /// newly missing, because a listing can miss one that is being renamed.
     fn list(&mut self) -> BTreeMap<PathBuf, Found> {
         let mut listings = 0;
         loop {
@@ -60,8 +64,18 @@ impl Scan<'_> {
             let listing = self.files.search.list(known, &mut self.problems);
             listings += 1;
             let truncated = [self.close_truncated(), self.reopen(&listing)];
-            if truncated == [false; 2] || listings == MAX_LISTINGS {
+            let is_missing = |(number, followed): (&FileNumber, &Followed)| {
+                followed.id.is_some()
+                    && followed.missing_since_ms.is_none()
+                    && !self.files.open.contains_key(number)
+                    && !is_unreadable(&self.problems, followed)
+            };
+            let any_missing = self.state.files.iter().any(is_missing);
+            if truncated == [false; 2] && !any_missing || listings == MAX_LISTINGS {
                 return listing;
+            }
+            if any_missing {
+                std::thread::sleep(LISTING_PAUSE);
             }
         }
     }
@@ -271,11 +285,7 @@ impl Scan<'_> {
                 Some(open) => {
                     open.is_deleted && (unread == 0 || !open.is_wanted) && self.files.is_finished(open, self.now_ms)
                 }
-                None if followed.id.is_some()
-                    && matches!(self.problems.get(&*path.to_string_lossy()), Some(Problem::Unreadable(_))) =>
-                {
-                    false
-                }
+                None if is_unreadable(&self.problems, followed) => false,
                 None => {
                     let (fate, remembered_ms) = match followed.id {
                         Some(_) => ("is gone", MISSING_REMEMBERED_MS),
@@ -320,6 +330,10 @@ impl Scan<'_> {
         }
         (self.state.problems, self.state.copies) = (self.problems, self.copies);
     }
+}
+
+fn is_unreadable(problems: &Problems, followed: &Followed) -> bool {
+    followed.id.is_some() && matches!(problems.get(&*followed.path.to_string_lossy()), Some(Problem::Unreadable(_)))
 }
 
 /// The name may have passed to another file since it was listed, and the next scan then sees that.
