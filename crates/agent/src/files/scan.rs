@@ -45,8 +45,17 @@ impl Files {
     pub fn scan(&mut self, state: &mut State, begin: Begin, now_ms: u64) {
         let problems = std::mem::take(&mut self.read_problems);
         let mut scan = Scan { files: self, state, problems, copies: BTreeSet::new(), now_ms };
-        let listing = scan.list();
-        scan.discover(&listing, begin);
+        let mut looks = 0;
+        let listing = loop {
+            let listing = scan.list();
+            scan.discover(&listing, begin);
+            looks += 1;
+            // A listing can miss a file, or its copy, while that is being renamed.
+            if !scan.is_any_newly_missing() || looks == MAX_LISTINGS {
+                break listing;
+            }
+            std::thread::sleep(LISTING_PAUSE);
+        };
         scan.locate(&listing);
         scan.retire();
         scan.report();
@@ -55,8 +64,7 @@ impl Files {
 
 impl Scan<'_> {
     /// The files are looked at after the listing, so the original of any copy in it is known up to
-    /// date. A truncation calls for another listing, which then has the copy. So does a file that is
-    /// newly missing, because a listing can miss one that is being renamed.
+    /// date. A truncation calls for another listing, which then has the copy.
     fn list(&mut self) -> BTreeMap<PathBuf, Found> {
         let mut listings = 0;
         loop {
@@ -64,20 +72,15 @@ impl Scan<'_> {
             let listing = self.files.search.list(known, &mut self.problems);
             listings += 1;
             let truncated = [self.close_truncated(), self.reopen(&listing)];
-            let is_missing = |(number, followed): (&FileNumber, &Followed)| {
-                followed.id.is_some()
-                    && followed.missing_since_ms.is_none()
-                    && !self.files.open.contains_key(number)
-                    && !is_unreadable(&self.problems, followed)
-            };
-            let any_missing = self.state.files.iter().any(is_missing);
-            if truncated == [false; 2] && !any_missing || listings == MAX_LISTINGS {
+            if truncated == [false; 2] || listings == MAX_LISTINGS {
                 return listing;
             }
-            if any_missing {
-                std::thread::sleep(LISTING_PAUSE);
-            }
         }
+    }
+
+    fn is_any_newly_missing(&self) -> bool {
+        let mut closed = self.state.files.iter().filter(|(number, _)| !self.files.open.contains_key(number));
+        closed.any(|(_, followed)| followed.missing_since_ms.is_none() && !is_unreadable(&self.problems, followed))
     }
 
     fn close_truncated(&mut self) -> bool {
@@ -135,6 +138,7 @@ impl Scan<'_> {
             .collect();
         // Originals first, as copies are told by comparing with them. Then the oldest first.
         candidates.sort_by_key(|it| (it.origin.is_some(), it.found.modified_ms, Reverse(names::generation(it.path))));
+        self.copies.clear();
         for candidate in candidates {
             if known.contains(&candidate.found.id) {
                 continue;
