@@ -128,7 +128,8 @@ async fn with_two_zones_down_a_write_fails_within_its_deadline_and_is_never_stor
     put_one(&client, "s", "k", "before").await;
     cluster.kill(1).await;
     cluster.kill(2).await;
-    eventually("the zone knows that it is alone", async || cluster.http_status(0, "/readyz").await == Some(503)).await;
+    eventually("the zone knows that it is alone", async || cluster.log(0).matches("a peer is down").count() >= 2).await;
+    assert_eq!(cluster.http_status(0, "/readyz").await, Some(503));
 
     // The client would say that the outcome is unknown if it had to stop waiting by itself.
     let refused = client.put_record("s", tristream_client::record("k", "alone")).await;

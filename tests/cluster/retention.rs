@@ -17,7 +17,7 @@ async fn wait_until_empty(client: &Client, stream: &str) {
 }
 
 /// Waits until the cluster has cut some stream and cleared up after it, so that retention has surely run.
-async fn let_retention_run(client: &Client) {
+pub async fn let_retention_run(client: &Client) {
     create_brief(client, "witness", 1).await;
     client.split_shard("witness", ShardId(0), None).await.unwrap();
     eventually("a closed shard has expired", async || client.list_shards("witness").await.unwrap().len() == 2).await;

@@ -31,7 +31,7 @@ impl ShardReader {
     pub async fn follow(&mut self, outlet: &impl Outlet, shards: usize, stop_at_tip: bool) -> Result<bool> {
         let heartbeat = (HEARTBEAT_PER_SHARD * shards as u32).clamp(HEARTBEAT, SLOWEST_HEARTBEAT);
         let (began, mut allowance) = (Instant::now(), Bucket::default());
-        let (mut first_tip, mut has_news, mut skipped_expired) = (None, false, false);
+        let (mut first_tip, mut has_news) = (None, false);
         loop {
             // Asking the leader reads no records, so a shard in an election holds up no other.
             let place = if has_news { outlet.place().await } else { None };
@@ -41,10 +41,9 @@ impl ShardReader {
             let stops = stop_at_tip && next >= *first_tip.get_or_insert(page.tip);
             let is_behind = next < page.tip;
             page.caught_up |= stops;
-            page.skipped_expired |= std::mem::take(&mut skipped_expired);
             match place {
                 Some(place) => place(page),
-                None if is_behind && !stops => skipped_expired = page.skipped_expired,
+                None if is_behind && !stops => self.untold_gap = page.skipped_expired,
                 None => outlet.place().await.map_or((), |place| place(page)),
             }
             if ended || stops {

@@ -111,6 +111,10 @@ pub(crate) struct ShardReader {
     pub shard: ShardId,
     pub from: ReadFrom,
     pub not_before_ms: u64,
+    /// See [`Read::owed_from_ms`].
+    pub owed_from_ms: Option<u64>,
+    /// Records have expired unread, and no page that was passed on has said so yet.
+    pub untold_gap: bool,
     /// Whether the reader has shown which stream of that name it means.
     pub pinned: bool,
     detour_until: Option<Instant>,
@@ -149,13 +153,24 @@ impl ShardReader {
         };
         routes.shard(shard)?;
         let pinned = matches!(from, ReadFrom::Gap(_));
-        Ok(Self { gateway: gateway.clone(), routes, shard, from, not_before_ms, pinned, detour_until: None })
+        let (gateway, owed_from_ms) = (gateway.clone(), None);
+        Ok(Self {
+            gateway,
+            routes,
+            shard,
+            from,
+            not_before_ms,
+            owed_from_ms,
+            untold_gap: false,
+            pinned,
+            detour_until: None,
+        })
     }
 
     /// Reads the next page and moves past it.
     pub async fn page(&mut self, max_records: u32, max_bytes: u32, confirm: bool, metered: bool) -> Result<Page> {
-        let read =
-            Read { from: self.from, not_before_ms: self.not_before_ms, max_records, max_bytes, confirm, metered };
+        let Self { from, not_before_ms, owed_from_ms, .. } = *self;
+        let read = Read { from, not_before_ms, owed_from_ms, max_records, max_bytes, confirm, metered };
         let deadline = deadline();
         let page = match self.ask(metered, deadline, |target| Request::Read(target, read)).await? {
             Reply::Page(page) => page,
@@ -179,7 +194,7 @@ impl ShardReader {
             lag_ms: page.lag_ms,
             caught_up: at_tip && (confirm || ended),
             ended,
-            skipped_expired: page.skipped_expired,
+            skipped_expired: page.skipped_expired | std::mem::take(&mut self.untold_gap),
             tip: page.tip,
             runs: page.runs.into_iter().map(with_bytes).collect(),
             stream,

@@ -337,6 +337,8 @@ pub struct Read {
     pub from: ReadFrom,
     /// Leave out the records that arrived before this time.
     pub not_before_ms: u64,
+    /// A reader from the oldest record is told if one that arrived at or after this time has expired.
+    pub owed_from_ms: Option<u64>,
     /// With 0 the page only says where the read would begin.
     pub max_records: u32,
     pub max_bytes: u32,

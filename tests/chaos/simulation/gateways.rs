@@ -90,8 +90,15 @@ impl Gateways {
         let placed = stream.shard(shard)?;
         let node: NodeId = overview.cluster.seating.members[&placed.placement.slots[zone].seat].node;
         let from = if let Start::At(at) = start { ReadFrom::Gap(at.position) } else { ReadFrom::Oldest };
-        let read =
-            Read { from, not_before_ms: 0, max_records: 10_000, max_bytes: 1 << 20, confirm: true, metered: false };
+        let read = Read {
+            from,
+            not_before_ms: 0,
+            owed_from_ms: None,
+            max_records: 10_000,
+            max_bytes: 1 << 20,
+            confirm: true,
+            metered: false,
+        };
         let target = Target { group: placed.group, stream: stream.id, revision: stream.revision };
         let Open { process, cluster, .. } = self.pick(0)?;
         let reading = process.spawn(async move { cluster.call(node, Request::Read(target, read)).await });

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 use serde_json::json;
+use tristream_client::Start;
 use tristream_client::record;
 use tristream_model::aggregate::{Inner, pack};
 
@@ -99,4 +100,51 @@ async fn get_unpacks_aggregates_and_passes_a_damaged_one_through_whole() {
     let records = cluster.run("get s --json").await.json_lines();
     let seen: Vec<_> = records.iter().map(|it| json!([it["partition_key"], it["sub_sequence_number"]])).collect();
     assert_eq!(seen, [json!(["x", 0]), json!(["y", 1]), json!(["a", null])]);
+}
+
+#[tokio::test]
+async fn a_group_with_no_checkpoint_is_told_of_what_expired_since_it_began_and_of_nothing_older() {
+    let cluster = Cluster::one_node().await;
+    let client = cluster.client().await;
+    create(&client, "s", 1).await;
+    client.create_group("s", "early", Start::Oldest).await.unwrap();
+    client.create_group("s", "away", Start::Oldest).await.unwrap();
+    set_retention(&client, "s", 1).await;
+    put_one(&client, "s", "k", "missed").await;
+    eventually("the record has expired", async || read_all(&client, "s").await.is_empty()).await;
+    assert_mentions(&cluster.run("get s --group early").await.stderr, &["expired"]);
+    assert_eq!(cluster.run("get s --group early").await.stderr, "");
+    assert_eq!(cluster.run("get s --group late").await.stderr, "");
+
+    crate::retention::let_retention_run(&client).await;
+    assert_mentions(&cluster.run("get s --group away").await.stderr, &["expired"]);
+    assert_eq!(cluster.run("get s --group late").await.stderr, "");
+}
+
+#[tokio::test]
+async fn a_group_that_began_at_a_time_and_is_rewound_gets_all_that_the_children_hold() {
+    let cluster = Cluster::one_node().await;
+    let client = cluster.client().await;
+    create(&client, "s", 1).await;
+    let first = put_one(&client, "s", "k", "1").await;
+    client.split_shard("s", first.shard, None).await.unwrap();
+    put_one(&client, "s", "k", "2").await;
+    let after_all = Start::Time(read_all(&client, "s").await[1].arrival_ms + 1);
+    client.create_group("s", "g", after_all).await.unwrap();
+    assert_eq!(cluster.run("get s --group g").await.text(), "");
+    client.reset_group("s", "g", Start::At(first)).await.unwrap();
+    assert_eq!(cluster.run("get s --group g").await.text(), "1\n2\n");
+}
+
+#[tokio::test]
+async fn get_says_when_another_member_holds_what_it_did_not_read() {
+    let cluster = Cluster::one_node().await;
+    let client = cluster.client().await;
+    create(&client, "s", 1).await;
+    put_one(&client, "s", "k", "1").await;
+    let mut other = client.join("s", "g", &tristream_client::GroupOptions::default());
+    let _lease = other.next().await.unwrap();
+    let run = cluster.run("get s --group g").await;
+    assert_mentions(&run.stderr, &["other members of group g hold 1"]);
+    assert_eq!(run.text(), "");
 }

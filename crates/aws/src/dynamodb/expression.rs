@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use tristream_model::board::MAX_ITEM_BYTES;
 use tristream_model::quoted;
 
 use super::attribute::{Attributes, Value};
-use super::{Failure, Result, invalid};
+use super::{Failure, Result, encode, invalid};
 
 /// DynamoDB's own limit.
 const MAX_EXPRESSION_BYTES: usize = 4096;
+/// Each use of a placeholder copies its value.
+const MAX_COPIED_BYTES: usize = 2 * MAX_ITEM_BYTES;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, PartialEq)]
@@ -83,6 +86,7 @@ impl Placeholders<'_> {
 struct Parser<'a> {
     rest: &'a str,
     placeholders: Placeholders<'a>,
+    copied: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -90,7 +94,7 @@ impl<'a> Parser<'a> {
         if text.len() > MAX_EXPRESSION_BYTES {
             return Err(invalid(format!("An expression may have at most {MAX_EXPRESSION_BYTES} bytes.")));
         }
-        Ok(Self { rest: text.trim(), placeholders })
+        Ok(Self { rest: text.trim(), placeholders, copied: 0 })
     }
 
     /// A word or a sign; empty at the end.
@@ -137,11 +141,24 @@ impl<'a> Parser<'a> {
             word if word.starts_with(|char: char| char.is_ascii_alphabetic()) => Some(word.to_owned()),
             word => self.placeholders.names.get(word).cloned(),
         };
-        name.ok_or_else(|| self.refusal()).inspect(|_| self.advance())
+        name.ok_or_else(|| self.refusal()).and_then(|name| self.take(name))
     }
 
     fn value(&mut self) -> Result<Value> {
-        self.placeholders.values.get(self.peek()).cloned().ok_or_else(|| self.refusal()).inspect(|_| self.advance())
+        let value = self.placeholders.values.get(self.peek()).cloned();
+        value.ok_or_else(|| self.refusal()).and_then(|value| self.take(value))
+    }
+
+    /// Moves past the word that stands for `copy`.
+    fn take<T: serde::Serialize>(&mut self, copy: T) -> Result<T> {
+        self.copied += encode(&copy).len();
+        if self.copied > MAX_COPIED_BYTES {
+            return Err(invalid(format!(
+                "An expression's names and values may have at most {MAX_COPIED_BYTES} bytes."
+            )));
+        }
+        self.advance();
+        Ok(copy)
     }
 
     fn any(&mut self, depth: usize) -> Result<Condition> {
@@ -213,6 +230,14 @@ mod tests {
         let actions = with_placeholders(|them| them.update("SET #k=:x, b = :x REMOVE c")).unwrap();
         let set = || Action::Set(Value::S("x".into()));
         assert_eq!(actions, [("key".into(), set()), ("b".into(), set()), ("c".into(), Action::Remove)]);
+    }
+
+    #[test]
+    fn a_large_value_cannot_be_used_over_and_over() {
+        let values = [(":v".to_owned(), Value::S("x".repeat(MAX_ITEM_BYTES / 2)))].into();
+        let them = Placeholders { names: &BTreeMap::new(), values: &values };
+        assert!(them.update("SET a=:v").is_ok());
+        assert!(them.update("SET a=:v,b=:v,c=:v,d=:v").is_err());
     }
 
     #[test]

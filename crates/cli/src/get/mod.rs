@@ -109,7 +109,15 @@ async fn consume(client: &Client, args: &GetArgs, group: &str, printer: Printer)
     let new_processor = |shard| ShardPrinter { shard, printer: printer.clone() };
     let mut consuming = std::pin::pin!(client.consume(&args.name, group, options, new_processor, stop.cancelled()));
     let cause = tokio::select! {
-        consumed = &mut consuming => return consumed.map_err(typed),
+        consumed = &mut consuming => {
+            consumed.map_err(typed)?;
+            let shards = client.describe_group(&args.name, group).await?.shards;
+            let held = shards.iter().filter(|shard| !shard.owner.is_empty()).count();
+            if held > 0 {
+                eprintln!("note: other members of group {group} hold {held} of its shards, which were not read here");
+            }
+            return Ok(());
+        }
         interrupted = signal => anyhow!(interrupted),
         () = reader_gone() => anyhow!(OutputClosed),
     };

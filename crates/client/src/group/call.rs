@@ -69,7 +69,6 @@ async fn converse(
     let mut responses = responses.map_err(broken)?;
     // A group that is deleted while this member is out of touch must stay deleted.
     join.existing_only = true;
-    retry.reset();
 
     let lease = Duration::from_millis(join.lease_ms.into());
     let (asks, mut asked) = mpsc::channel(MESSAGES_IN_WAITING);
@@ -99,6 +98,10 @@ async fn converse(
             response = responses.message() => {
                 let response = response.map_err(broken)?.ok_or_else(|| Error::unavailable("the gateway ended the call"))?;
                 heard = Instant::now();
+                // Joining is no progress: a member that is to end at the tip gives up on a shard that stays out of reach.
+                if !join.stop_at_tip || matches!(&response.event, Some(Event::Page(page)) if !page.records.is_empty()) {
+                    retry.reset();
+                }
                 response.event.map_or(Ok(()), |event| call.take_event(event))?;
             }
         }
@@ -165,7 +168,11 @@ impl Call {
                     return Err(Error::new(ErrorKind::Internal, "the gateway sent more pages than it was asked for"));
                 }
             }
-            Event::Revoked(lease) => self.grants.get(&lease.shard_id.parse()?).map_or((), |it| it.hand_over.cancel()),
+            Event::Revoked(lease) => {
+                if let Some(grant) = self.grants.get(&lease.shard_id.parse()?) {
+                    grant.hand_over.cancel();
+                }
+            }
             Event::Lost(lease) => drop(self.grants.remove(&lease.shard_id.parse()?)),
             Event::Checkpointed(v1::Checkpointed { id, error, .. }) => {
                 let outcome = error.map_or(Ok(()), |error| Err(Error::from(&error)));

@@ -73,7 +73,10 @@ impl Client {
         let mut turns = std::collections::HashMap::<ShardId, std::sync::Arc<tokio::sync::Mutex<()>>>::new();
         while is_member || !shards.is_empty() {
             let step: Done = tokio::select! {
-                _ = &mut stop, if !stop.is_terminated() => Ok(membership.leave()),
+                _ = &mut stop, if !stop.is_terminated() => {
+                    membership.leave();
+                    Ok(())
+                }
                 lease = membership.next(), if is_member => {
                     is_member = matches!(lease, Ok(Some(_)));
                     lease.map_err(Into::into).map(|lease| lease.map_or((), |lease| {
@@ -121,7 +124,7 @@ async fn process(mut lease: Lease, mut processor: impl Processor, every: Duratio
             }
             event = lease.next() => {
                 let ended = match event {
-                    LeaseEvent::Lost => return Ok(processor.lease_lost().await),
+                    LeaseEvent::Lost => break Ok(()),
                     LeaseEvent::HandOver => false,
                     LeaseEvent::Page(mut page) => {
                         if page.skipped_expired {
@@ -147,7 +150,11 @@ async fn process(mut lease: Lease, mut processor: impl Processor, every: Duratio
                 return match lease.release(processed, Bytes::new()).await {
                     Err(error) if error.kind != ErrorKind::Fenced && !error.kind.is_transient() => Err(error.into()),
                     // The next holder goes on from the checkpoint before.
-                    released => Ok(released.unwrap_or_else(|error| tracing::warn!(%error, "the last checkpoint failed"))),
+                    Err(error) => {
+                        tracing::warn!(%error, "the last checkpoint failed");
+                        Ok(())
+                    }
+                    Ok(()) => Ok(()),
                 };
             }
         }

@@ -56,9 +56,16 @@ pub(super) struct Holding {
 }
 
 impl Holding {
-    pub fn start(readers: &Arc<Readers>, shard: ShardId, epoch: u64, lease: &Lease, start: Start) -> Self {
+    pub fn start(
+        readers: &Arc<Readers>,
+        shard: ShardId,
+        epoch: u64,
+        lease: &Lease,
+        start: Start,
+        began_ms: u64,
+    ) -> Self {
         let credits = Arc::new(Semaphore::new(readers.window_pages.unwrap_or(0) as usize));
-        let feed = Feed { readers: readers.clone(), shard, epoch, credits: credits.clone() };
+        let feed = Feed { readers: readers.clone(), shard, epoch, began_ms, credits: credits.clone() };
         Self {
             epoch,
             delivered: lease.checkpoint.position,
@@ -124,6 +131,7 @@ struct Feed {
     readers: Arc<Readers>,
     shard: ShardId,
     epoch: u64,
+    began_ms: u64,
     credits: Arc<Semaphore>,
 }
 
@@ -161,7 +169,7 @@ impl Feed {
     async fn open(&self, handle: &Handle, start: Start) -> Result<ShardReader> {
         let name = &handle.routes.stream.name;
         let mut reader = ShardReader::open(&handle.gateway, name, self.shard, start).await?;
-        reader.pinned = true;
+        (reader.pinned, reader.owed_from_ms) = (true, Some(self.began_ms));
         if reader.routes.stream.id == handle.key.stream { Ok(reader) } else { Err(Error::stream_not_found(name)) }
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tristream_model::board::{GroupCommand, Holdings, LEASE_MS, Mark, Member, Session};
 use tristream_model::limits::{MIB, check_name, check_range};
 use tristream_model::{CONTROL_GROUP, Error, ErrorKind, Result, ShardId};
-use tristream_node::messages::{Reply, Request};
+use tristream_node::messages::{Query, Reply, Request};
 
 use super::holding::{Holding, News, Readers, Report};
 use super::{CheckpointRequest, GroupEvent, Handle, JoinRequest, MemberMessage, start_after};
@@ -105,13 +105,18 @@ impl Call {
                 Reply::Holdings(holdings) => holdings,
                 other => return unexpected(other),
             };
-            self.outbox.push_back(GroupEvent::Joined { member: member.name, lease_ms: member.lease_ms });
+            self.outbox.push_back(GroupEvent::Joined { member: member.name.clone(), lease_ms: member.lease_ms });
             self.take_holdings(holdings);
             self.serve(messages, reported, &events, &mut committing).await
         };
         let ended = tokio::select! {
             error = handle.gateway.revoked() => Err(error),
             ended = serving => ended,
+        };
+
+        let ended = match ended {
+            Err(error) if error.kind == ErrorKind::Fenced => Err(self.usurped(&member.name).await.unwrap_or(error)),
+            ended => ended,
         };
 
         // Whatever ended the call, the checkpoints that it brought spare the next holder a repeat.
@@ -127,6 +132,15 @@ impl Call {
         }
     }
 
+    /// A member that has lost its name must not join again, or the two would evict each other for ever.
+    async fn usurped(&self, name: &str) -> Option<Error> {
+        let Handle { gateway, key, .. } = &self.readers.handle;
+        let Ok(Reply::Group(group, _)) = gateway.shared.query(Query::Group(key.clone())).await else { return None };
+        let is_taken = group.members.iter().any(|(session, member)| member.name == name && *session != self.session);
+        let message = format!("another member has joined group {} as {name}; give each a name of its own", key.name);
+        is_taken.then(|| Error::new(ErrorKind::AlreadyExists, message))
+    }
+
     async fn serve(
         &mut self,
         messages: impl Stream<Item = Result<MemberMessage>>,
@@ -137,7 +151,8 @@ impl Call {
         let (mut messages, mut heard) = (pin!(messages), Instant::now());
         let mut beats = tokio::time::interval(self.beat());
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut renewing = self.renew();
+        let mut asked = Instant::now();
+        let mut renewing = self.renew(asked);
         loop {
             if committing.is_terminated() {
                 self.begin_commit(committing);
@@ -156,7 +171,7 @@ impl Call {
                 outcomes = &mut *committing, if !committing.is_terminated() => self.note_commit(outcomes),
                 renewed = &mut renewing => {
                     renewed?.into_iter().for_each(|holdings| self.take_holdings(holdings));
-                    renewing = self.renew();
+                    renewing = self.renew(std::mem::replace(&mut asked, Instant::now()));
                 }
                 message = messages.next(), if has_room && self.outbox.len() < MAX_UNANSWERED => {
                     let Some(message) = message else { return Ok(()) };
@@ -178,14 +193,15 @@ impl Call {
         SLOWEST_BEAT.min(self.lease / BEATS_PER_LEASE)
     }
 
-    /// Resolves with news of the member's shards, or with none after a while.
-    fn renew(&self) -> BoxFuture<'static, Result<Option<Holdings>>> {
+    /// Resolves with news of the member's shards, or with none after a while. The lease runs from `renewed`,
+    /// when the last renewal was asked for, so it ends here no later than in the control group.
+    fn renew(&self, renewed: Instant) -> BoxFuture<'static, Result<Option<Holdings>>> {
         let Handle { gateway, routes, key } = self.readers.handle.clone();
         let (session, known, wait, lease) = (self.session, self.known, self.beat(), self.lease);
         async move {
             let stream = &routes.stream.name;
             let request = || Request::AwaitHoldings { stream: stream.clone(), key: key.clone(), session, known, wait };
-            match gateway.shared.cluster.insist(CONTROL_GROUP, Instant::now() + lease, request).await {
+            match gateway.shared.cluster.insist(CONTROL_GROUP, renewed + lease, request).await {
                 Ok(Reply::Holdings(holdings)) => Ok(Some(holdings)),
                 Ok(_) => Ok(None),
                 Err(refusal) => Err(unavailable(CATALOGUE, refusal)),
@@ -194,7 +210,7 @@ impl Call {
         .boxed()
     }
 
-    fn take_holdings(&mut self, Holdings { revision, not_before_ms, leases, in_transit }: Holdings) {
+    fn take_holdings(&mut self, Holdings { revision, not_before_ms, began_ms, leases, in_transit }: Holdings) {
         let mut before = std::mem::take(&mut self.holdings);
         let epochs: BTreeMap<_, _> = leases.iter().filter_map(|(shard, it)| Some((*shard, it.holder?.epoch))).collect();
         let gone = before.extract_if(.., |shard, holding| epochs.get(shard) != Some(&holding.epoch));
@@ -209,7 +225,7 @@ impl Call {
                 let checkpoint = self.readers.handle.checkpoint_of(shard, &lease);
                 let (skip_inner, state) = (lease.checkpoint.inner, lease.checkpoint.state.clone());
                 self.outbox.push_back(GroupEvent::Assigned { shard, epoch, checkpoint, skip_inner, state });
-                Holding::start(&self.readers, shard, epoch, &lease, start_after(checkpoint, not_before_ms))
+                Holding::start(&self.readers, shard, epoch, &lease, start_after(checkpoint, not_before_ms), began_ms)
             });
             if holder.leaving && holding.release_by.is_none() && !holding.releasing {
                 holding.stop_reading();

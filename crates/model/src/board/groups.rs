@@ -50,6 +50,8 @@ pub struct Group {
     pub revision: u64,
     /// In a shard with no checkpoint, records that arrived before this time are left out.
     pub not_before_ms: u64,
+    /// When it was created or last reset. It is told of any later record that expires unread.
+    pub began_ms: u64,
     pub members: BTreeMap<Session, Member>,
 }
 
@@ -138,6 +140,7 @@ pub struct Holdings {
     /// The board's revision that it shows.
     pub revision: u64,
     pub not_before_ms: u64,
+    pub began_ms: u64,
     pub leases: Vec<(ShardId, Lease)>,
     /// Some shard is being handed over, and may yet come to this member.
     pub in_transit: bool,
@@ -189,7 +192,8 @@ impl Board {
                 ));
             }
         }
-        Ok(Holdings { revision: self.head.revision, not_before_ms: group.not_before_ms, leases, in_transit })
+        let Group { not_before_ms, began_ms, .. } = **group;
+        Ok(Holdings { revision: self.head.revision, not_before_ms, began_ms, leases, in_transit })
     }
 
     pub(super) fn change_group(
@@ -206,7 +210,10 @@ impl Board {
             (None, _) => return Err(key.not_found(&stream.name)),
         };
         match command {
-            GroupCommand::Create(origin) | GroupCommand::Reset(origin) => self.begin_at(stream, &mut group, origin),
+            GroupCommand::Create(origin) | GroupCommand::Reset(origin) => {
+                group.began_ms = now_ms;
+                self.begin_at(stream, &mut group, origin);
+            }
             GroupCommand::Join(session, member) => {
                 group.members.retain(|_, other| other.name != member.name);
                 group.members.insert(session, member);
@@ -249,7 +256,14 @@ impl Board {
             return Err(over_limit("the cluster's groups have".into(), MAX_LEASES, "shards in all"));
         }
         let revision = self.head.revision;
-        Ok(Group { id: revision, created_ms: now_ms, revision, not_before_ms: 0, members: BTreeMap::new() })
+        Ok(Group {
+            id: revision,
+            created_ms: now_ms,
+            revision,
+            not_before_ms: 0,
+            began_ms: now_ms,
+            members: BTreeMap::new(),
+        })
     }
 
     fn remove_group(&mut self, key: &GroupKey) {
@@ -282,7 +296,8 @@ impl Board {
         for later in &stream.shards {
             if later.parents.iter().any(|parent| rewound.contains(parent)) {
                 rewound.insert(later.id);
-                self.set_lease(group.id, later.id, None);
+                // With no checkpoint it would begin at the group's start time. Entry 0 holds no records.
+                self.set_lease(group.id, later.id, Some(Lease::at(Position::before_entry(1))));
             }
         }
         Ok(())

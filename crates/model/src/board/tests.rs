@@ -115,7 +115,11 @@ fn a_child_waits_for_both_parents_and_begins_again_when_one_is_rewound() {
 
     rig.mark(rig.held()[0], 3, false, false).unwrap();
     rig.group(GroupCommand::Rewind(ShardId(0), Position::before_entry(2))).unwrap();
-    assert_eq!((rig.held_shards(), &rig.leases()[&ShardId(2)]), (vec![0], &Lease::default()));
+    let child = &rig.leases()[&ShardId(2)];
+    assert_eq!(
+        (rig.held_shards(), child.holder, child.checkpoint.position),
+        (vec![0], None, Position::before_entry(1))
+    );
 }
 
 #[test]

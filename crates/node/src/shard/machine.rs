@@ -24,6 +24,8 @@ pub(crate) struct Contents {
     pub records_end: Position,
     /// The gap after the newest record that retention has cut off.
     pub expired_end: Position,
+    /// When that record arrived.
+    pub expired_ms: u64,
     pub seal_index: Option<u64>,
     pub opened: bool,
 }
@@ -85,10 +87,10 @@ impl ShardMachine {
     }
 
     /// Has the next snapshot taken at `cut`, an applied entry whose last record ends at `end`.
-    pub fn set_cut(&self, cut: LogId, end: Position) {
+    pub fn set_cut(&self, cut: LogId, end: Position, time_ms: u64) {
         let mut state = self.state();
         if state.cut < Some(cut) {
-            (state.cut, state.contents.expired_end) = (Some(cut), end);
+            (state.cut, state.contents.expired_end, state.contents.expired_ms) = (Some(cut), end, time_ms);
             let outdated = state.memberships.iter().rposition(|stored| *stored.log_id() <= Some(cut));
             state.memberships.drain(..outdated.unwrap_or(0));
         }

@@ -99,10 +99,14 @@ impl ShardReplica {
         };
         let page = Page { next, tip, sealed, ..Page::default() };
         let mut filling = Filling { page, limits: read, records: 0, bytes: 0, full: false };
-        let reports_expiry = next > Position::default();
+        let has_position = next > Position::default();
+        let owed_from_ms = read.owed_from_ms.map(|owed_ms| owed_ms.max(read.not_before_ms)).filter(|_| !has_position);
+        let reports_expiry = has_position || owed_from_ms.is_some();
         let earliest_ms = horizon_ms.max(read.not_before_ms);
-        if !reports_expiry && records_end > next {
-            filling.page.next = self.seek(earliest_ms).await?;
+        if !has_position && records_end > next {
+            filling.page.next = self.seek(earliest_ms.min(owed_from_ms.unwrap_or(u64::MAX))).await?;
+            let expired_ms = self.machine.state().contents.expired_ms;
+            filling.page.skipped_expired = owed_from_ms.is_some_and(|owed_ms| expired_ms >= owed_ms);
         }
 
         while !filling.full && filling.page.next < records_end {
