@@ -1,0 +1,1 @@
+//! Delivery streams and function triggers.
