@@ -13,6 +13,7 @@ pub mod limits;
 pub mod load;
 mod members;
 mod outcomes;
+pub mod pipeline;
 pub mod placement;
 pub mod rebalance;
 pub mod reshard;
