@@ -2,6 +2,7 @@
 
 pub(crate) use tristream_model::access::ACCOUNT_ID as ACCOUNT;
 use tristream_model::limits::check_name;
+use tristream_model::pipeline::{DEFAULT_REGION, arn_partition};
 
 use crate::check;
 use crate::error::Result;
@@ -15,17 +16,13 @@ pub(crate) struct Region<'a>(pub &'a str);
 
 impl Default for Region<'_> {
     fn default() -> Self {
-        Self("us-east-1")
+        Self(DEFAULT_REGION)
     }
 }
 
 impl Region<'_> {
     pub fn partition(self) -> &'static str {
-        match self.0 {
-            region if region.starts_with("cn-") => "aws-cn",
-            region if region.starts_with("us-gov-") => "aws-us-gov",
-            _ => "aws",
-        }
+        arn_partition(self.0)
     }
 
     pub fn stream_arn(self, stream: &str) -> String {

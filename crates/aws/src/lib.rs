@@ -1,5 +1,6 @@
-//! The AWS front door: Kinesis's JSON and CBOR protocols, and what its clients need of STS, DynamoDB
-//! and CloudWatch. It translates each request onto the gateway and holds no stream logic.
+//! The AWS front door: Kinesis's JSON and CBOR protocols, Firehose, Lambda's event source mappings, and what
+//! their clients need of STS, DynamoDB and CloudWatch. It translates each request onto the gateway and holds
+//! no stream logic.
 
 mod address;
 mod arn;
@@ -9,9 +10,13 @@ mod check;
 mod cloudwatch;
 mod dynamodb;
 mod error;
+mod firehose;
 mod form;
+mod lambda;
+mod members;
 mod operations;
 mod reply;
+mod retries;
 mod signature;
 mod sts;
 mod subscriptions;
@@ -56,8 +61,9 @@ impl AwsDoor {
 
     pub fn takes<B>(request: &Request<B>) -> bool {
         let path = request.uri().path();
-        request.method() == Method::POST
-            && (request.headers().contains_key(TARGET) || path == "/" || path.starts_with(cloudwatch::CBOR_PATH))
+        lambda::takes(path)
+            || request.method() == Method::POST
+                && (request.headers().contains_key(TARGET) || path == "/" || path.starts_with(cloudwatch::CBOR_PATH))
     }
 
     pub async fn handle<B>(&self, request: Request<B>) -> Response<ReplyBody>
@@ -68,6 +74,12 @@ impl AwsDoor {
         let target = head.headers.get(TARGET).map(|target| target.as_bytes());
         if let Some(operation) = target.and_then(|target| target.strip_prefix(dynamodb::TARGET_PREFIX)) {
             return dynamodb::answer(self, &head, body, operation).await;
+        }
+        if let Some(operation) = target.and_then(|target| target.strip_prefix(firehose::TARGET_PREFIX)) {
+            return Box::pin(firehose::answer(self, &head, body, operation)).await;
+        }
+        if lambda::takes(head.uri.path()) {
+            return Box::pin(lambda::answer(self, &head, body)).await;
         }
         if let Some(protocol) = cloudwatch::Protocol::of(&head) {
             return cloudwatch::answer(self, &head, body, protocol).await;

@@ -10,6 +10,7 @@ mod group;
 mod init;
 mod key;
 mod output;
+mod pipeline;
 mod put;
 mod server;
 mod stream;
@@ -61,6 +62,10 @@ enum Command {
     Get(get::GetArgs),
     /// Inspect, reset and delete consumer groups
     Group(group::GroupArgs),
+    /// Deliver records to S3, a folder, OpenSearch, Redshift, PostgreSQL or an HTTP endpoint
+    Delivery(pipeline::delivery::DeliveryArgs),
+    /// Have a function called with a stream's records
+    Trigger(pipeline::trigger::TriggerArgs),
     /// Follow log files, and store each line exactly once
     Agent(agent::AgentArgs),
     /// Inspect the cluster, and take nodes out of it
@@ -95,6 +100,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Put(args) => put::run(args).await,
             Command::Get(args) => get::run(args).await,
             Command::Group(args) => group::run(args).await,
+            Command::Delivery(args) => pipeline::delivery::run(args).await,
+            Command::Trigger(args) => pipeline::trigger::run(args).await,
             Command::Agent(args) => agent::run(args).await,
             Command::Cluster(args) => cluster::run(args).await,
             Command::Init(args) => init::run(args),

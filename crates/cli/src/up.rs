@@ -14,10 +14,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::connection::{DEFAULT_ENDPOINT, is_ready};
-use crate::server::Tuning;
+use crate::server::{ReachArgs, Tuning};
 use crate::{exit, output};
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
+const THREADS: &str = "TOKIO_WORKER_THREADS";
 const PEER_PORT_OFFSET: u16 = 100;
 const READY_POLL: Duration = Duration::from_millis(50);
 /// How long a zone may take to stop before it is killed, which loses nothing either.
@@ -40,6 +41,8 @@ pub struct UpArgs {
     listen: SocketAddr,
     #[command(flatten)]
     tuning: Tuning,
+    #[command(flatten)]
+    reach: ReachArgs,
 }
 
 struct Zone {
@@ -96,7 +99,8 @@ fn plan(args: &UpArgs) -> anyhow::Result<Vec<Zone>> {
             "--join",
             &join,
         ];
-        let arguments = arguments.into_iter().map(str::to_owned).chain(args.tuning.to_flags()).collect();
+        let arguments = arguments.into_iter().map(str::to_owned).chain(args.tuning.to_flags());
+        let arguments = arguments.chain(args.reach.to_flags(&args.data_dir)?).collect();
         Ok(Zone { name, client_address: clients[number], arguments })
     };
     ZONES.into_iter().enumerate().map(zone).collect()
@@ -125,7 +129,7 @@ fn spawn(zone: &Zone) -> anyhow::Result<Child> {
     let threads = std::thread::available_parallelism()?.get().div_ceil(3);
     Command::new(std::env::current_exe()?)
         .args(&zone.arguments)
-        .env("TOKIO_WORKER_THREADS", threads.to_string())
+        .env(THREADS, std::env::var_os(THREADS).unwrap_or_else(|| threads.to_string().into()))
         // The pipe closes however this process ends, so no zone is left behind.
         .arg("--stop-with-stdin")
         .stdin(Stdio::piped())

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tonic::body::Body;
+use tonic::codegen::http;
 use tonic::{Response, Status};
 use tristream_model::Result;
 
 use crate::Credentials;
-use crate::gateways::{Effect, Gateways, Stub};
+use crate::gateways::{Effect, Gateway, Gateways, Stub};
 use crate::retry::Retry;
 use crate::stamps::Stamper;
 
@@ -42,6 +44,15 @@ impl Client {
         Ok(Self { gateways, idle_producers: Arc::default(), patience: DEFAULT_PATIENCE })
     }
 
+    /// For a program inside a server: each call goes to `serve`, with no connection.
+    pub fn in_process<F>(serve: impl Fn(http::Request<Body>) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = http::Response<Body>> + Send + 'static,
+    {
+        let gateways = Arc::new(Gateways::in_process(serve));
+        Self { gateways, idle_producers: Arc::default(), patience: DEFAULT_PATIENCE }
+    }
+
     /// Sets how long calls keep trying after their first transient error. Zero means one attempt.
     #[must_use]
     pub fn with_patience(self, patience: Duration) -> Self {
@@ -56,9 +67,16 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
+        self.attempt_at(effect, |gateway| call(gateway.shared())).await
+    }
+
+    pub(crate) async fn attempt_at<T, F>(&self, effect: Effect, call: impl FnOnce(&Gateway) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
         let turn = self.gateways.turn();
         let gateway = self.gateways.get(turn);
-        let reply = within(ATTEMPT_TIMEOUT, call(gateway.shared())).await;
+        let reply = within(ATTEMPT_TIMEOUT, call(gateway)).await;
         let reply = reply.map(Response::into_inner).map_err(|status| gateway.error(&status, effect));
         reply.inspect_err(|error| self.gateways.note_failure(turn, error))
     }
@@ -68,9 +86,16 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
+        self.call_at(effect, move |gateway| call(gateway.shared(), request.clone())).await
+    }
+
+    pub(crate) async fn call_at<T, F>(&self, effect: Effect, mut call: impl FnMut(&Gateway) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
         let mut retry = self.retry();
         loop {
-            match self.attempt(effect, |stub| call(stub, request.clone())).await {
+            match self.attempt_at(effect, &mut call).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => retry.wait(error).await?,
             }

@@ -4,13 +4,17 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tonic::body::Body;
+use tonic::codegen::http;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Code, Status};
+use tower::util::BoxCloneSyncService;
 use tristream_model::{Error, ErrorKind, Result};
 use tristream_proto::v1::NewProducerRequest;
+use tristream_proto::v1::pipelines_client::PipelinesClient;
 use tristream_proto::v1::tristream_client::TristreamClient;
 use tristream_proto::{MAX_MESSAGE_BYTES, error_from_status};
 
@@ -27,7 +31,10 @@ const STREAM_WINDOW_BYTES: u32 = 16 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
 
-pub(crate) type Stub = TristreamClient<InterceptedService<Channel, Credentials>>;
+/// A connection, or a gateway in this process.
+type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, tonic::transport::Error>;
+pub(crate) type Stub = TristreamClient<InterceptedService<Transport, Credentials>>;
+pub(crate) type PipelinesStub = PipelinesClient<InterceptedService<Transport, Credentials>>;
 
 /// Whether a call changes anything, which decides what a broken connection means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,9 +46,10 @@ pub(crate) enum Effect {
 #[derive(Debug)]
 pub(crate) struct Gateway {
     url: String,
-    endpoint: Endpoint,
+    /// `None` if it is in this process.
+    endpoint: Option<Endpoint>,
     credentials: Credentials,
-    shared: Stub,
+    shared: Transport,
 }
 
 impl Gateway {
@@ -60,17 +68,28 @@ impl Gateway {
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES);
         let endpoint = credentials.secure(endpoint)?;
-        Ok(Self { url, shared: stub(&endpoint, credentials), endpoint, credentials: credentials.clone() })
+        let shared = Transport::new(channel(&endpoint));
+        Ok(Self { url, shared, endpoint: Some(endpoint), credentials: credentials.clone() })
     }
 
     /// The connection that short calls share.
     pub fn shared(&self) -> Stub {
-        self.shared.clone()
+        self.stub(self.shared.clone())
+    }
+
+    pub fn pipelines(&self) -> PipelinesStub {
+        PipelinesClient::with_interceptor(self.shared.clone(), self.credentials.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// A connection for one long call, whose stalled window then holds up no other call.
     pub fn dedicated(&self) -> Stub {
-        stub(&self.endpoint, &self.credentials)
+        self.endpoint.as_ref().map_or_else(|| self.shared(), |endpoint| self.stub(Transport::new(channel(endpoint))))
+    }
+
+    fn stub(&self, transport: Transport) -> Stub {
+        TristreamClient::with_interceptor(transport, self.credentials.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn error(&self, status: &Status, effect: Effect) -> Error {
@@ -100,11 +119,6 @@ impl Gateway {
     }
 }
 
-fn stub(endpoint: &Endpoint, credentials: &Credentials) -> Stub {
-    TristreamClient::with_interceptor(channel(endpoint), credentials.clone())
-        .max_decoding_message_size(MAX_MESSAGE_BYTES)
-}
-
 /// Calls go to one gateway until it fails, and then to the next.
 #[derive(Debug)]
 pub(crate) struct Gateways {
@@ -131,6 +145,15 @@ impl Gateways {
         }
         let turn = first_to_answer(&all).await?;
         Ok(Self { all, turn: turn.into() })
+    }
+
+    pub fn in_process<F>(serve: impl Fn(http::Request<Body>) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = http::Response<Body>> + Send + 'static,
+    {
+        let shared = Transport::new(tower::service_fn(move |request| serve(request).map(Ok)));
+        let gateway = Gateway { url: "this node".into(), endpoint: None, credentials: Credentials::default(), shared };
+        Self { all: vec![gateway], turn: 0.into() }
     }
 
     pub fn turn(&self) -> Turn {

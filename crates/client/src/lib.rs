@@ -28,6 +28,7 @@ mod control;
 mod credentials;
 mod gateways;
 mod group;
+mod pipelines;
 mod positions;
 mod producer;
 mod records;

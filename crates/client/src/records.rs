@@ -101,11 +101,11 @@ impl Client {
         self.call(Effect::Reads, request, |mut stub, request| async move { stub.read(request).await }).await
     }
 
-    fn take_producer(&self) -> Stamper {
+    pub(crate) fn take_producer(&self) -> Stamper {
         self.idle_producers.lock().pop().unwrap_or_else(Stamper::new)
     }
 
-    fn give_back(&self, producer: Stamper) {
+    pub(crate) fn give_back(&self, producer: Stamper) {
         let mut idle = self.idle_producers.lock();
         if idle.len() < MAX_IDLE_PRODUCERS {
             idle.push(producer);

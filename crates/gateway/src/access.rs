@@ -39,6 +39,8 @@ impl Channel {
 pub(crate) struct Caller {
     /// `None` while the cluster has no keys.
     key_id: Option<Arc<str>>,
+    /// The server itself, which has every right. No request can make it so.
+    is_server: bool,
     rule: &'static Rule,
     consumer: Option<Arc<str>>,
     pub channel: Channel,
@@ -53,7 +55,8 @@ impl Entrance {
         cluster.follow_keyring();
         let directory = Directory::new(cluster.clone());
         let put_budget = Arc::new(Semaphore::new(PUT_BUDGET_BYTES));
-        Self(Arc::new(Shared { cluster, directory, producers: put::ProducerPool::default(), put_budget }))
+        let (producers, vetting, own_streams) = (put::ProducerPool::default(), Default::default(), Default::default());
+        Self(Arc::new(Shared { cluster, directory, producers, put_budget, vetting, own_streams }))
     }
 
     /// The cluster's time, in milliseconds since 1970.
@@ -73,13 +76,19 @@ impl Entrance {
         let secret = self.claimed_secret(channel, key_id).await?;
         secret.as_ref().map(prove).transpose()?;
         let key_id = secret.and(key_id).map(Arc::from);
-        let rule = Rule::of(operation)
-            .ok_or_else(|| Error::new(ErrorKind::PermissionDenied, "that operation has no access rule"))?;
-        let gateway = Gateway { shared: self.0.clone(), caller: Caller { key_id, rule, consumer: None, channel } };
+        let rule = rule_of(operation)?;
+        let caller = Caller { key_id, is_server: false, rule, consumer: None, channel };
+        let gateway = Gateway { shared: self.0.clone(), caller };
         if matches!(rule.need, Need::Cluster(_)) {
             gateway.authorise(None, Subject::Cluster)?;
         }
         Ok(gateway)
+    }
+
+    pub(crate) fn admit_server(&self, operation: &str) -> Result<Gateway> {
+        let (rule, channel) = (rule_of(operation)?, Channel::default());
+        let caller = Caller { key_id: None, is_server: true, rule, consumer: None, channel };
+        Ok(Gateway { shared: self.0.clone(), caller })
     }
 
     /// Turns away a caller that no proof could admit, before its request is received.
@@ -173,6 +182,16 @@ impl Gateway {
         Self { shared: self.shared.clone(), caller: Caller { consumer: Some(name.into()), ..self.caller.clone() } }
     }
 
+    /// For the steps of an operation that its caller has been authorised for.
+    pub(crate) fn as_server(&self, operation: &str) -> Result<Self> {
+        Entrance(self.shared.clone()).admit_server(operation)
+    }
+
+    /// The same caller, judged by another operation's rule.
+    pub(crate) fn admitted_for(&self, operation: &str) -> Result<Self> {
+        Ok(Self { shared: self.shared.clone(), caller: Caller { rule: rule_of(operation)?, ..self.caller.clone() } })
+    }
+
     /// Checks the caller's operation against the keys as they are now. `does` is what the method is
     /// about to do, so that a door cannot, by mistake, do more than the operation's rule covers.
     pub(crate) fn authorise(&self, does: Option<Right>, subject: Subject<'_>) -> Result<()> {
@@ -189,16 +208,16 @@ impl Gateway {
 
     /// Whether the caller could read the stream's records, whatever it was admitted for.
     pub(crate) fn may_read(&self, stream: &Stream) -> bool {
-        self.may_read_subject(Subject::Stream(stream, None))
+        self.may("GetRecords", Subject::Stream(stream, None))
     }
 
     pub(crate) fn may_read_name(&self, name: &str) -> bool {
-        self.may_read_subject(Subject::Name(name))
+        self.may("GetRecords", Subject::Name(name))
     }
 
-    fn may_read_subject(&self, subject: Subject<'_>) -> bool {
+    pub(crate) fn may(&self, operation: &str, subject: Subject<'_>) -> bool {
         let allows =
-            |key: &AccessKey| Rule::of("GetRecords").is_some_and(|rule| access::authorise(key, rule, subject).is_ok());
+            |key: &AccessKey| Rule::of(operation).is_some_and(|rule| access::authorise(key, rule, subject).is_ok());
         self.with_key(allows).is_ok_and(|allowed| allowed.unwrap_or(true))
     }
 
@@ -244,8 +263,11 @@ impl Gateway {
         }
     }
 
-    /// `None` for a caller of a cluster that is still keyless.
+    /// `None` for the server, and for a caller of a cluster that is still keyless.
     fn with_key<T>(&self, look: impl FnOnce(&AccessKey) -> T) -> Result<Option<T>> {
+        if self.caller.is_server {
+            return Ok(None);
+        }
         let keyring = self.shared.cluster.keyring().ok_or_else(needs_key)?;
         match self.key_id() {
             Some(id) => keyring.keys.get(id).map(look).map(Some).ok_or_else(unknown_key),
@@ -253,6 +275,10 @@ impl Gateway {
             None => Err(needs_key()),
         }
     }
+}
+
+fn rule_of(operation: &str) -> Result<&'static Rule> {
+    Rule::of(operation).ok_or_else(|| Error::new(ErrorKind::PermissionDenied, "that operation has no access rule"))
 }
 
 fn unauthenticated(message: impl Into<String>) -> Error {

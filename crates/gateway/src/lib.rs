@@ -9,11 +9,12 @@ mod groups;
 pub mod grpc;
 mod items;
 mod keys;
+mod pipelines;
 mod put;
 mod read;
 mod subscribe;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -26,6 +27,7 @@ pub use access::{Channel, Entrance};
 pub use admin::{ClusterStatus, HotKey, MemberStatus};
 pub use groups::{CheckpointRequest, GroupEvent, GroupReport, JoinRequest, MemberMessage, ShardReport};
 pub use keys::generate_key;
+pub use pipelines::{NewPipeline, PipelineChange, PipelineStatus, Vetting};
 pub use put::{Failure, NewRecord, ProducerStamp, PutRequest, PutResults};
 pub use read::{Page, ReadRequest, StoredRecord};
 pub use subscribe::{Event, SubscribeRequest};
@@ -48,6 +50,8 @@ struct Shared {
     directory: directory::Directory,
     producers: put::ProducerPool,
     put_budget: Arc<Semaphore>,
+    vetting: OnceLock<Vetting>,
+    own_streams: pipelines::OwnStreams,
 }
 
 impl Gateway {

@@ -7,6 +7,7 @@ use clap::Args;
 use tristream_model::limits::{DEFAULT_SHARD_LIMIT, MIB, check_name, check_range};
 use tristream_model::scaling::{HOT_MIB_PER_SECOND, ScalingRules};
 
+use super::pipelines::ReachArgs;
 use super::secrets::SecurityArgs;
 use crate::units::parse_size;
 
@@ -34,6 +35,8 @@ pub struct ServeArgs {
     pub client: ClientArgs,
     #[command(flatten)]
     pub tuning: Tuning,
+    #[command(flatten)]
+    pub reach: ReachArgs,
 }
 
 #[derive(Debug, Args)]
@@ -46,6 +49,8 @@ pub struct GatewayArgs {
     pub zone: Option<String>,
     #[command(flatten)]
     pub client: ClientArgs,
+    #[command(flatten)]
+    pub reach: ReachArgs,
 }
 
 #[derive(Debug, Args)]

@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tristream_delivery::Reach;
 use tristream_gateway::{Channel, Entrance};
 use tristream_model::access::AccessKey;
 use tristream_node::{Cluster, Socket};
@@ -24,7 +25,7 @@ use super::args::ClientArgs;
 use super::doors::Doors;
 use super::secrets::{NoTls, missing_keys};
 use super::tls::Acceptor;
-use super::{listeners, origin};
+use super::{listeners, origin, pipelines};
 
 const MAX_CONNECTIONS: u64 = 10_000;
 const MAX_CALLS_PER_CONNECTION: u32 = 1024;
@@ -58,8 +59,8 @@ struct Rules {
 }
 
 pub struct Front {
-    entrance: Entrance,
-    doors: Doors,
+    pub entrance: Entrance,
+    pub doors: Doors,
     rules: Rules,
     /// Cancelled once the key from the configuration is in the catalogue.
     keys_settled: CancellationToken,
@@ -86,9 +87,11 @@ impl ClientPort {
     pub async fn open(
         self,
         cluster: Arc<Cluster>,
+        reach: Arc<Reach>,
         is_ready: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Result<Arc<Front>> {
         let (entrance, keys_settled) = (Entrance::new(cluster), CancellationToken::new());
+        pipelines::vet_with(&entrance, reach);
         let settled = keys_settled.clone();
         let doors = Doors::new(entrance.clone(), move || settled.is_cancelled() && is_ready()).await?;
         let (closing, connections) = (CancellationToken::new(), TaskTracker::new());

@@ -7,6 +7,7 @@ mod lifetime;
 mod listeners;
 mod metrics;
 mod origin;
+mod pipelines;
 pub mod secrets;
 pub mod tls;
 
@@ -21,10 +22,13 @@ use tristream_raft_log::fs::OsFileSystem;
 
 pub use args::{GatewayArgs, ServeArgs, Tuning};
 use front::ClientPort;
+pub use pipelines::ReachArgs;
+use pipelines::Workers;
 
 pub async fn serve(args: ServeArgs) -> Result<()> {
     prepare_process();
     let stop = lifetime::stop_requested(args.client.stop_with_stdin)?;
+    let reach = args.reach.reach(args.zone.is_none().then_some(&args.data_dir))?;
     let mut port = ClientPort::bind(&args.client).await?;
     let options = NodeOptions {
         file_system: Arc::new(OsFileSystem),
@@ -48,9 +52,12 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
     };
     let node = Arc::new(Node::start(options, peering).await?);
     let watched = node.clone();
-    let front = port.open(node.cluster(), move || watched.is_ready()).await?;
+    let front = port.open(node.cluster(), reach.clone(), move || watched.is_ready()).await?;
+    let name = format!("{}-{:08x}", args.zone.as_deref().unwrap_or("node"), fastrand::u32(..));
+    let workers = Workers::start(front.entrance.clone(), front.doors.grpc.clone(), reach, name);
     let stopping = async {
         stop.await;
+        workers.stop().await;
         node.hand_over().await;
     };
     tokio::select! {
@@ -82,13 +89,14 @@ async fn peering(args: &ServeArgs, zone: String, listen: &str, address: SocketAd
 pub async fn gateway(args: GatewayArgs) -> Result<()> {
     prepare_process();
     let stop = lifetime::stop_requested(args.client.stop_with_stdin)?;
+    let reach = args.reach.reach(None)?;
     let port = ClientPort::bind(&args.client).await?;
     let files = args.client.security.peer_files(None)?;
     listeners::check_join(&args.join, files.is_some()).await?;
     let cluster = Cluster::connect(tls::peer_network(files)?, &args.join, args.zone, clock());
     let watched = cluster.clone();
     let front =
-        port.open(cluster, move || watched.has_majority() && watched.leader_of(CONTROL_GROUP).is_some()).await?;
+        port.open(cluster, reach, move || watched.has_majority() && watched.leader_of(CONTROL_GROUP).is_some()).await?;
     tokio::select! {
         error = front.refuse_if_keyless() => return Err(error),
         () = stop => front.close().await,

@@ -3,6 +3,7 @@
 mod convert;
 mod groups;
 mod intake;
+mod pipelines;
 mod service;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tower::ServiceExt;
 use tristream_model::Error;
+use tristream_proto::v1::pipelines_server::PipelinesServer;
 use tristream_proto::v1::tristream_server::{SERVICE_NAME, TristreamServer};
 use tristream_proto::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES, status_from_error};
 
@@ -41,6 +43,7 @@ impl GrpcDoor {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let routes = Routes::new(TristreamServer::new(service::Service).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(PipelinesServer::new(service::Service).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(health_service)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
@@ -69,10 +72,20 @@ impl GrpcDoor {
         status_from_error(Error::invalid(why)).into_http()
     }
 
+    /// For a call from within this process, which has every right. Nothing from a socket may come here.
+    pub async fn handle_as_server(&self, mut request: http::Request<Body>) -> http::Response<Body> {
+        match self.entrance.admit_server(operation_of(request.uri().path())) {
+            Ok(gateway) => request.extensions_mut().insert(gateway),
+            Err(error) => return status_from_error(error).into_http(),
+        };
+        let Ok(response) = self.routes.clone().oneshot(request).await;
+        response
+    }
+
     pub async fn handle(&self, request: http::Request<Body>) -> http::Response<Body> {
         let (mut head, body) = request.into_parts();
         let path = head.uri.path();
-        let operation = path.rsplit_once('/').map_or(path, |(_, method)| method);
+        let operation = operation_of(path);
         // Health needs no key, so its callers get a budget of their own, too small to matter.
         let is_health = path.starts_with(HEALTH_SERVICE);
         let budget = if is_health { Arc::new(Semaphore::new(1024)) } else { self.intake_budget.clone() };
@@ -90,6 +103,10 @@ impl GrpcDoor {
             _ => response,
         }
     }
+}
+
+fn operation_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, method)| method)
 }
 
 /// The error for a request that could not be received.

@@ -25,9 +25,9 @@ const MASTER_KEY_NAME: &str = "alias/aws/kinesis";
 
 pub(super) struct Service;
 
-type Answer<T> = Result<Response<T>, Status>;
+pub(super) type Answer<T> = Result<Response<T>, Status>;
 
-async fn answer<T>(work: impl Future<Output = Result<T>>) -> Answer<T> {
+pub(super) async fn answer<T>(work: impl Future<Output = Result<T>>) -> Answer<T> {
     work.await.map(Response::new).map_err(status_from_error)
 }
 
@@ -41,7 +41,7 @@ fn optional_shard(text: &str) -> Result<Option<ShardId>> {
 }
 
 /// The gateway that the door admitted the caller to, and the message.
-fn admitted<T>(request: Request<T>) -> Result<(Gateway, T), Status> {
+pub(super) fn admitted<T>(request: Request<T>) -> Result<(Gateway, T), Status> {
     let (_, mut extensions, message) = request.into_parts();
     Ok((extensions.remove().ok_or_else(|| Status::unauthenticated("the call was not admitted"))?, message))
 }

@@ -52,7 +52,7 @@ macro_rules! rules {
 
 /// The busiest operations come first.
 pub const RULES: &[Rule] = rules! {
-    Need::Stream(Write) => PutRecord, PutRecords, PutStream as [PutRecords];
+    Need::Stream(Write) => PutRecord, PutRecords, PutStream as [PutRecords], PutRecordBatch, PutDeliveryRecords;
     Need::Stream(Read) =>
         GetRecords, GetShardIterator, SubscribeToShard, RegisterStreamConsumer, DeregisterStreamConsumer,
         Read as [GetRecords, GetShardIterator],
@@ -65,7 +65,8 @@ pub const RULES: &[Rule] = rules! {
         CreateTable, DescribeTable, UpdateTable, DeleteTable;
     Need::Sight =>
         DescribeStream, DescribeStreamSummary, ListShards, DescribeStreamConsumer, ListStreamConsumers,
-        ListTagsForStream, ListTagsForResource, ListGroups as [DescribeStream];
+        ListTagsForStream, ListTagsForResource, ListGroups as [DescribeStream],
+        DescribePipeline, DescribeDeliveryStream, ListTagsForDeliveryStream, GetEventSourceMapping, ListTags;
     Need::Stream(Admin) =>
         CreateStream, DeleteStream, IncreaseStreamRetentionPeriod, DecreaseStreamRetentionPeriod,
         SplitShard, MergeShards, UpdateShardCount, UpdateStreamMode, UpdateMaxRecordSize,
@@ -73,6 +74,10 @@ pub const RULES: &[Rule] = rules! {
         AddTagsToStream, RemoveTagsFromStream, TagResource, UntagResource,
         PutResourcePolicy, GetResourcePolicy, DeleteResourcePolicy,
         StartStreamEncryption, StopStreamEncryption, EnableEnhancedMonitoring, DisableEnhancedMonitoring,
+        CreatePipeline, UpdatePipeline, DeletePipeline,
+        CreateDeliveryStream, UpdateDestination, DeleteDeliveryStream, TagDeliveryStream, UntagDeliveryStream,
+        StartDeliveryStreamEncryption, StopDeliveryStreamEncryption,
+        CreateEventSourceMapping, UpdateEventSourceMapping, DeleteEventSourceMapping,
         SetShardCount as [UpdateShardCount],
         UpdateStream as [
             UpdateStream, UpdateStreamMode, UpdateMaxRecordSize, IncreaseStreamRetentionPeriod,
@@ -81,7 +86,7 @@ pub const RULES: &[Rule] = rules! {
         ];
     Need::AnyKey =>
         ListStreams, DescribeLimits, DescribeAccountSettings, GetCallerIdentity, NewProducer, ServerReflectionInfo,
-        ListTables, PutMetricData;
+        ListPipelines, ListDeliveryStreams, ListEventSourceMappings, ListTables, PutMetricData;
     Need::Cluster(Read) => ClusterStatus, Metrics;
     Need::Cluster(Admin) => UpdateAccountSettings, CreateKey, ListKeys, RevokeKey, DrainNode, RemoveNode;
 };

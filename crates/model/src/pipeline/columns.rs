@@ -17,7 +17,10 @@ pub enum ColumnType {
     Integer(u8),
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     String,
     Date,
     Timestamp,

@@ -62,7 +62,7 @@ pub enum Compression {
 impl Delivery {
     pub(super) fn read(root: &mut Section) -> Result<Self> {
         let source = Source::read(root)?;
-        let member = |kind| format!("{kind}DestinationConfiguration");
+        let member = |kind: &str| format!("{kind}DestinationConfiguration");
         let [kind] = DESTINATIONS.into_iter().filter(|kind| root.has(&member(kind))).collect::<Vec<_>>()[..] else {
             let all = DESTINATIONS.map(member).join(", ");
             return Err(Error::invalid(format!("a delivery stream needs exactly one of these destinations: {all}")));
@@ -83,7 +83,9 @@ impl Delivery {
         let partitioned = section.switched("DynamicPartitioningConfiguration", read_retry)?.is_some();
         let prefix = &output.prefix;
         if partitioned != prefix.is_partitioned() {
-            return Err(section.refuse("Prefix", "must hold partition keys if, and only if, dynamic partitioning is on"));
+            return Err(
+                section.refuse("Prefix", "must hold partition keys if, and only if, dynamic partitioning is on")
+            );
         }
         if prefix.has_query_keys() != processors.query.is_some() {
             let why = "must hold a partitionKeyFromQuery if, and only if, there is a MetadataExtraction processor";
@@ -144,12 +146,13 @@ impl Source {
             });
         }
         let hint = root.section("DirectPutSourceConfiguration", |it| it.number("ThroughputHintInMBs", 1..=100, 1))?;
-        let encryption_key = root.section("DeliveryStreamEncryptionConfigurationInput", |encryption| {
-            match encryption.choice("KeyType", &[("AWS_OWNED_CMK", true), ("CUSTOMER_MANAGED_CMK", false)])? {
-                true => Ok("alias/aws/kinesis".into()),
-                false => encryption.required_text("KeyARN"),
-            }
-        })?;
+        let encryption_key =
+            root.section("DeliveryStreamEncryptionConfigurationInput", |encryption| {
+                match encryption.choice("KeyType", &[("AWS_OWNED_CMK", true), ("CUSTOMER_MANAGED_CMK", false)])? {
+                    true => Ok("alias/aws/kinesis".into()),
+                    false => encryption.required_text("KeyARN"),
+                }
+            })?;
         Ok(Self::DirectPut { warm_throughput_mib: hint.map(|mib| mib as u32), encryption_key })
     }
 }
@@ -243,7 +246,8 @@ fn read_backup(section: &mut Section) -> Result<Option<Output>> {
 }
 
 fn read_retry(section: &mut Section) -> Result<Option<Duration>> {
-    let seconds = section.section("RetryOptions", |it| it.optional_number("DurationInSeconds", 0..=MAX_RETRY_SECONDS))?;
+    let seconds =
+        section.section("RetryOptions", |it| it.optional_number("DurationInSeconds", 0..=MAX_RETRY_SECONDS))?;
     Ok(seconds.flatten().map(|seconds| Duration::from_secs(seconds as u64)))
 }
 

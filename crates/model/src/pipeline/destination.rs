@@ -11,7 +11,10 @@ use crate::{Error, Result, quoted};
 #[derive(Debug, Clone)]
 pub enum Destination {
     /// In a bucket or a folder.
-    Objects { parquet: Option<Parquet>, extension: Option<String> },
+    Objects {
+        parquet: Option<Parquet>,
+        extension: Option<String>,
+    },
     Search(SearchIndex),
     Warehouse(Warehouse),
     Http(HttpEndpoint),
@@ -84,7 +87,8 @@ impl Destination {
             index: section.required("IndexName", index_name)?,
             type_name: section.text("TypeName")?,
             rotation: section.choice("IndexRotationPeriod", &rotations)?,
-            document_ids: section.implied_section("DocumentIdOptions", |it| it.choice("DefaultDocumentIdFormat", &ids))?,
+            document_ids: section
+                .implied_section("DocumentIdOptions", |it| it.choice("DefaultDocumentIdFormat", &ids))?,
         }))
     }
 
@@ -160,11 +164,16 @@ fn jdbc_url(text: &str) -> Result<(bool, Url, String)> {
         };
         let server = Url::after_scheme(rest, tls, if is_redshift { 5439 } else { 5432 })?;
         let database = server.path.strip_prefix('/')?.to_owned();
-        (server.login.is_none() && !database.is_empty() && is_plain(&database, "_$-"))
-            .then_some((is_redshift, server, database))
+        (server.login.is_none() && !database.is_empty() && is_plain(&database, "_$-")).then_some((
+            is_redshift,
+            server,
+            database,
+        ))
     };
     parse().ok_or_else(|| {
-        Error::invalid("it is jdbc:redshift:// or jdbc:postgresql://, HOST:PORT/DATABASE, and at most ?ssl=true or ?ssl=false")
+        Error::invalid(
+            "it is jdbc:redshift:// or jdbc:postgresql://, HOST:PORT/DATABASE, and at most ?ssl=true or ?ssl=false",
+        )
     })
 }
 

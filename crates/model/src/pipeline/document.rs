@@ -57,7 +57,8 @@ fn merge(old: &mut Value, change: Value) {
                 }
             }
             for (name, change) in changes {
-                let is_as_shown = name == URL_WITH_PASSWORD && old.get(&name).and_then(shown_url).as_ref() == Some(&change);
+                let is_as_shown =
+                    name == URL_WITH_PASSWORD && old.get(&name).and_then(shown_url).as_ref() == Some(&change);
                 if MERGED.contains(&name.as_str()) {
                     merge(old.entry(name).or_insert(Value::Null), change);
                 } else if !is_as_shown {

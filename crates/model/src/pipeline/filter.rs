@@ -106,7 +106,9 @@ impl Test {
     fn passes(&self, value: Option<&Value>) -> bool {
         let Some(value) = value.filter(|value| !value.is_object()) else { return matches!(self, Self::Exists(false)) };
         match self {
-            Self::Equals(Value::Number(number)) if number.is_f64() || value.is_f64() => number.as_f64() == value.as_f64(),
+            Self::Equals(Value::Number(number)) if number.is_f64() || value.is_f64() => {
+                number.as_f64() == value.as_f64()
+            }
             Self::Equals(expected) => expected == value,
             Self::EqualsIgnoringCase(text) => value.as_str().is_some_and(|it| it.to_lowercase() == *text),
             Self::Prefix(text) => value.as_str().is_some_and(|it| it.starts_with(text)),

@@ -25,7 +25,11 @@ pub struct Parquet {
 pub enum Schema {
     Columns(Vec<Column>),
     /// The latest version of a table, at the operator's Glue endpoint.
-    Glue { catalog: Option<String>, database: String, table: String },
+    Glue {
+        catalog: Option<String>,
+        database: String,
+        table: String,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -83,8 +83,13 @@ impl Url {
             None => !host.is_empty() && is_plain(host, "._-"),
         };
         let (host, login) = (host.to_ascii_lowercase(), login.map(Secret::new));
-        (is_host && rest.len() <= MAX_URL_BYTES && is_plain(path, "/-._~%!$&'()*+,;=:@?"))
-            .then(|| Self { tls, host, port, path: path.into(), login })
+        (is_host && rest.len() <= MAX_URL_BYTES && is_plain(path, "/-._~%!$&'()*+,;=:@?")).then(|| Self {
+            tls,
+            host,
+            port,
+            path: path.into(),
+            login,
+        })
     }
 
     /// `path` begins with `/`.

@@ -143,7 +143,9 @@ impl Prefix {
             return Err(too_long());
         }
         if folders.any(|folder| matches!(folder, "" | "." | "..")) || text.contains(char::is_control) {
-            return Err(Error::invalid("a prefix cannot begin with '/', or hold '//', '.', '..' or a control character"));
+            return Err(Error::invalid(
+                "a prefix cannot begin with '/', or hold '//', '.', '..' or a control character",
+            ));
         }
         Ok(())
     }

@@ -61,10 +61,11 @@ impl Processors {
                 self.log_messages = parameters.choice("DataMessageExtraction", &choices)?;
             }
             "RecordDeAggregation" => {
-                self.splitting = Some(match parameters.choice("SubRecordType", &[("JSON", true), ("DELIMITED", false)])? {
-                    true => Splitting::Json,
-                    false => Splitting::Delimited(parameters.required("Delimiter", from_base64)?),
-                });
+                self.splitting =
+                    Some(match parameters.choice("SubRecordType", &[("JSON", true), ("DELIMITED", false)])? {
+                        true => Splitting::Json,
+                        false => Splitting::Delimited(parameters.required("Delimiter", from_base64)?),
+                    });
             }
             "Lambda" => {
                 let number = |range| move |text: &str| check_range("it", text.parse().unwrap_or(f64::NAN), range);

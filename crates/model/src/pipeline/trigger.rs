@@ -37,7 +37,8 @@ pub enum FailureDestination {
 
 impl Trigger {
     pub(super) fn read(root: &mut Section) -> Result<Self> {
-        let filters = root.section("FilterCriteria", |it| it.list("Filters", |it| it.required("Pattern", Filter::parse)))?;
+        let filters =
+            root.section("FilterCriteria", |it| it.list("Filters", |it| it.required("Pattern", Filter::parse)))?;
         let on_failure = root.implied_section("DestinationConfig", |destinations| {
             destinations.implied_section("OnFailure", |it| it.parsed("Destination", FailureDestination::parse))
         })?;
@@ -64,17 +65,22 @@ impl Trigger {
                 _ => return Err(root.refuse("FunctionResponseTypes", "can only hold ReportBatchItemFailures")),
             },
             filters: filters.unwrap_or_default(),
-            tumbling_window_ms: Some(root.number("TumblingWindowInSeconds", 0..=900, 0)? as u64 * 1000).filter(|ms| *ms > 0),
+            tumbling_window_ms: Some(root.number("TumblingWindowInSeconds", 0..=900, 0)? as u64 * 1000)
+                .filter(|ms| *ms > 0),
             on_failure,
         };
         if trigger.filters.len() > MAX_FILTERS {
             return Err(root.refuse("FilterCriteria", format_args!("can hold {MAX_FILTERS} filters")));
         }
         if trigger.tumbling_window_ms.is_some() && trigger.lanes > 1 {
-            return Err(root.refuse("ParallelizationFactor", "must be 1 with a tumbling window, whose state is the shard's"));
+            return Err(
+                root.refuse("ParallelizationFactor", "must be 1 with a tumbling window, whose state is the shard's")
+            );
         }
         if matches!(&trigger.on_failure, Some(FailureDestination::Stream(name)) if *name == trigger.stream) {
-            return Err(Error::invalid("failures cannot go to the stream that the trigger reads: they would fail again"));
+            return Err(Error::invalid(
+                "failures cannot go to the stream that the trigger reads: they would fail again",
+            ));
         }
         Ok(trigger)
     }
