@@ -3,12 +3,11 @@
 import os
 import shutil
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 from botocore.exceptions import ClientError
 from support import sdk
-from support.cluster import PORTS, eventually
+from support.cluster import eventually
 from support.sdk import error_of
 
 from parts.servers import PROGRAMS, is_listening
@@ -101,7 +100,10 @@ def test_a_trigger_lives_through_lambdas_operations(site, stream):
 
 
 def test_a_setting_that_would_not_be_honoured_is_refused_by_name_and_leaves_nothing(site, name):
-    orc = {"SchemaConfiguration": {"TableName": "struct<a:int>"}, "OutputFormatConfiguration": {"Serializer": {"OrcSerDe": {}}}}
+    orc = {
+        "SchemaConfiguration": {"TableName": "struct<a:int>"},
+        "OutputFormatConfiguration": {"Serializer": {"OrcSerDe": {}}},
+    }
     vpc = {"SubnetIds": ["a"], "RoleARN": ROLE, "SecurityGroupIds": ["b"]}
     splunk = {"HECEndpoint": "https://127.0.0.1", "HECEndpointType": "Raw", "S3Configuration": folder(name)}
     environment = processor("MetadataExtraction", MetadataExtractionQuery="{a: env.AWS_SECRET_ACCESS_KEY}")
@@ -123,7 +125,9 @@ def test_a_setting_that_would_not_be_honoured_is_refused_by_name_and_leaves_noth
 
 def test_secrets_are_never_shown_and_do_not_follow_a_new_address(site, web, name):
     url, requests = web.serve(name, lambda request: {"requestId": request.body["requestId"]})
-    site.deliver(f"{name}-1", "HttpEndpoint", endpoint(name, url, EndpointConfiguration={"Url": url, "AccessKey": "hush"}))
+    site.deliver(
+        f"{name}-1", "HttpEndpoint", endpoint(name, url, EndpointConfiguration={"Url": url, "AccessKey": "hush"})
+    )
     site.deliver(f"{name}-2", "Elasticsearch", search_index(name, "http://user:hush@127.0.0.1:1"))
     site.deliver(f"{name}-3", "Redshift", table(name, "jdbc:postgresql://127.0.0.1:1/db", Password="hush-hush"))
     for number in "123":
@@ -146,32 +150,25 @@ def test_secrets_are_never_shown_and_do_not_follow_a_new_address(site, web, name
     assert [it[0].headers.get("x-amz-firehose-access-key") for it in (requests, other_requests)] == ["hush", None]
 
 
-@contextmanager
-def running(*arguments):
-    port = next(port for port in PORTS if port % 10 == 0)
-    next(PORTS), next(PORTS)
-    # The zones of `up` talk to each other 100 ports higher, where the other tests do not come.
-    listen = f"127.0.0.1:{port + 5000}"
-    with subprocess.Popen([os.environ["TRISTREAM_BINARY"], *arguments, f"--listen={listen}"]) as server:
-        try:
-            eventually(lambda: is_listening(port + 5000))
-            yield os.environ | {"TRISTREAM_ENDPOINT": f"http://{listen}"}
-        finally:
-            server.terminate()
-
-
 @pytest.mark.parametrize("how", ["serve", "up"])
 def test_a_folder_needs_no_set_up_on_one_machine(tmp_path, how):
-    with running(how, f"--data-dir={tmp_path}") as environment:
-        for words, text in [
-            ("stream create logs", ""),
-            ("put logs", "one\ntwo\n"),
-            ("delivery create archive --stream logs --from start --folder out --buffer-time 0s", ""),
-        ]:
-            command = [os.environ["TRISTREAM_BINARY"], *words.split()]
-            subprocess.run(command, env=environment, input=text, text=True, timeout=90, check=True)
-        files = lambda: {str(it): it.read_bytes() for it in tmp_path.glob("delivery/out/**/archive-1-*")}  # noqa: E731
-        eventually(lambda: sorted(lines(files())) == [b"one", b"two"])
+    binary = os.environ["TRISTREAM_BINARY"]
+
+    def delivered():
+        return lines({str(path): path.read_bytes() for path in tmp_path.glob("delivery/out/**/archive-1-*")})
+
+    with subprocess.Popen([binary, how, f"--data-dir={tmp_path}"]) as server:
+        try:
+            eventually(lambda: is_listening(4567))
+            for words, text in [
+                ("stream create logs", ""),
+                ("put logs", "one\ntwo\n"),
+                ("delivery create archive --stream logs --from start --folder out --buffer-time 0s", ""),
+            ]:
+                subprocess.run([binary, *words.split()], input=text, text=True, timeout=90, check=True)
+            eventually(lambda: sorted(delivered()) == [b"one", b"two"])
+        finally:
+            server.terminate()
 
 
 def test_opentofu_applies_changes_and_destroys_pipelines(tmp_path, operator):
@@ -194,7 +191,9 @@ def test_opentofu_applies_changes_and_destroys_pipelines(tmp_path, operator):
         tofu("plan", "-detailed-exitcode")
         tofu("apply", "-auto-approve", "-var=changed=true")
         tofu("plan", "-detailed-exitcode", "-var=changed=true")
-        assert described(site, "lake")["Destinations"][0]["ExtendedS3DestinationDescription"]["Prefix"].startswith("new/")
+        assert described(site, "lake")["Destinations"][0]["ExtendedS3DestinationDescription"]["Prefix"].startswith(
+            "new/"
+        )
         assert site.functions.list_event_source_mappings()["EventSourceMappings"][0]["BatchSize"] == 50
 
         tofu("destroy", "-auto-approve", "-var=changed=true")

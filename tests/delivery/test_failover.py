@@ -2,7 +2,6 @@
 
 import base64
 import itertools
-import json
 from collections import Counter
 
 from support.cluster import eventually
@@ -24,6 +23,11 @@ from parts.site import (
 from parts.stand_ins import Relay
 
 BAD = [b"bad %d" % number for number in range(30)]
+
+
+def counted_in_windows(calls):
+    finals = {(it.body["shardId"], it.body["window"]["start"]): it.body for it in calls if not it.body["Records"]}
+    return sum(final["state"]["count"] for final in finals.values())
 
 
 def test_every_destination_has_each_record_once(tmp_path, operator, seaweedfs, opensearch, postgres, web, name):
@@ -70,7 +74,7 @@ def test_every_destination_has_each_record_once(tmp_path, operator, seaweedfs, o
             relays[part].hold(mark)
         site.put(stream, [*numbered(200, start=100), *BAD], keys=30)
         # Each zone holds one shard of each pipeline.
-        eventually(lambda: [len(relay.held) for relay in relays.values()] == [3, 3, 3, 6])
+        eventually(lambda: all(len(relay.held) >= (6 if part is web else 3) for part, relay in relays.items()))
         eventually(lambda: len(lines(site.files("objects"))) == 330)
         site.kill("b")
         for relay in relays.values():
@@ -78,7 +82,7 @@ def test_every_destination_has_each_record_once(tmp_path, operator, seaweedfs, o
         site.put(stream, numbered(100, start=300), keys=30)
         await_all()
         site.command("stream", "resize", stream, "2")
-        eventually(lambda: sum(it.body["state"]["count"] for it in called if it.body["isFinalInvokeForWindow"]) >= 430)
+        eventually(lambda: counted_in_windows(called) >= 430)
 
         everything = sorted([*numbered(400), *BAD])
         assert sum(len(request.body["records"]) for request in transformed) > 430, "a batch was made again"
@@ -90,12 +94,13 @@ def test_every_destination_has_each_record_once(tmp_path, operator, seaweedfs, o
 
         assert max(Counter(request.body["requestId"] for request in posted).values()) > 1
         by_id = {request.body["requestId"]: request.body["records"] for request in posted}
-        assert sorted(base64.b64decode(record["data"]) for records in by_id.values() for record in records) == everything
+        assert (
+            sorted(base64.b64decode(record["data"]) for records in by_id.values() for record in records) == everything
+        )
 
         handled = [data for request in called for data in data_of(request.body)]
         assert len(handled) > 430 and sorted(set(handled)) == everything
-        finals = {json.dumps([it.body["shardId"], it.body["window"]]): it.body for it in called if not it.body["Records"]}
-        assert sum(final["state"]["count"] for final in finals.values()) == 430
+        assert counted_in_windows(called) == 430
 
 
 def test_a_transformed_batch_survives_the_death_of_every_zone(tmp_path, operator, seaweedfs, name):

@@ -46,7 +46,9 @@ def test_a_batch_waits_for_its_interval_and_becomes_one_gzip_object(site, seawee
 
 
 def test_a_full_buffer_does_not_wait_and_the_rest_does(site, stream):
-    site.deliver(stream, "ExtendedS3", folder(stream, BufferingHints={"SizeInMBs": 1, "IntervalInSeconds": 900}), stream)
+    site.deliver(
+        stream, "ExtendedS3", folder(stream, BufferingHints={"SizeInMBs": 1, "IntervalInSeconds": 900}), stream
+    )
     site.put(stream, [bytes([number]) * (256 << 10) for number in range(9)])
     eventually(lambda: len(site.files(stream)) == 2)
     expected = {b"".join(bytes([number]) * (256 << 10) for number in run) for run in (range(4), range(4, 8))}
@@ -109,7 +111,13 @@ def test_partition_keys_stay_data_and_a_record_without_one_blocks_nothing(site, 
     site.deliver(stream, "ExtendedS3", destination, stream)
     values = ["plain", "..", "../../../escaped", "/etc", "a b%2F?#\n\0é", "!{firehose:random-string}"]
     good = {value: json.dumps({"who": value, "at": 86400 * 366}).encode() for value in values}
-    bad = [b"not JSON", b'{"at": 0}', b'{"who": "", "at": 0}', b'{"who": "x"}', b'{"who": "%s", "at": 0}' % (b"x" * 300)]
+    bad = [
+        b"not JSON",
+        b'{"at": 0}',
+        b'{"who": "", "at": 0}',
+        b'{"who": "x"}',
+        b'{"who": "%s", "at": 0}' % (b"x" * 300),
+    ]
     site.put(stream, [*bad, *good.values()])
     site.await_done(stream)
 
@@ -149,7 +157,9 @@ def rows_of(files):
     return sorted((row for table in tables for row in table.to_pylist()), key=lambda row: row["id"])
 
 
-@pytest.mark.parametrize("serde", [{}, {"Compression": "GZIP", "WriterVersion": "V2", "EnableDictionaryCompression": True}])
+@pytest.mark.parametrize(
+    "serde", [{}, {"Compression": "GZIP", "WriterVersion": "V2", "EnableDictionaryCompression": True}]
+)
 def test_pyarrow_reads_the_parquet_and_a_record_that_does_not_fit_leaves_no_trace_in_it(site, stream, serde):
     columns = "id:bigint,ok:boolean,small:tinyint,ratio:double,price:decimal(22,2),day:date,at:timestamp,name:string"
     columns += ",grid:array<array<int>>,parts:array<struct<sku:string,tags:map<string,float>>>"
@@ -196,13 +206,14 @@ def test_a_transformation_keeps_drops_and_fails_records_and_the_backup_has_them_
     assert sorted(lines(files, "in/2")) == [b"AFTER", b"KEEP"]
     failed = errors(files, "in/processing-failed/")
     assert {data: entry["attemptsMade"] for data, entry in failed.items()} == {b"fail": 1, b"poison": 2}
-    assert failed[b"poison"]["errorCode"] == "Lambda.FunctionError" and "ValueError" in failed[b"poison"]["errorMessage"]
+    assert (
+        failed[b"poison"]["errorCode"] == "Lambda.FunctionError" and "ValueError" in failed[b"poison"]["errorMessage"]
+    )
     assert sorted(lines(site.files(f"{stream}-backup"))) == [b"after", b"drop", b"fail", b"keep", b"poison"]
     event, stored = emulator.events(stream)[0], sdk.read_all(site.kinesis, stream)[0]
     assert event["sourceKinesisStreamArn"] == sdk.arn(stream)
     assert event["records"][0]["kinesisRecordMetadata"]["sequenceNumber"] == stored["SequenceNumber"]
-    counts = lambda: {key: site.describe("delivery", stream)["status"][key] for key in ("delivered", "failed")}  # noqa: E731
-    eventually(lambda: counts() == {"delivered": 2, "failed": 2})
+    eventually(lambda: site.describe("delivery", stream)["status"].items() >= {"delivered": 2, "failed": 2}.items())
 
 
 def test_a_cloudwatch_logs_record_is_unpacked_and_split(site, name):
@@ -211,9 +222,13 @@ def test_a_cloudwatch_logs_record_is_unpacked_and_split(site, name):
     site.deliver(name, "ExtendedS3", folder(name, *processors))
 
     def subscription(kind, *messages):
-        return gzip.compress(json.dumps({"messageType": kind, "logEvents": [{"message": m} for m in messages]}).encode())
+        return gzip.compress(
+            json.dumps({"messageType": kind, "logEvents": [{"message": m} for m in messages]}).encode()
+        )
 
-    site.put_directly(name, [subscription("CONTROL_MESSAGE", "{}"), b"plain", subscription("DATA_MESSAGE", "[1][2]", "3")])
+    site.put_directly(
+        name, [subscription("CONTROL_MESSAGE", "{}"), b"plain", subscription("DATA_MESSAGE", "[1][2]", "3")]
+    )
     site.await_done(name)
     files = site.files(name)
     assert lines(files, "2") == [b"[1]|[2]|3|"]

@@ -96,11 +96,17 @@ def test_a_caller_needs_the_rights_that_the_pipeline_will_use(site, web, stream)
     creation = it | {"KinesisStreamSourceConfiguration": source, "ExtendedS3DestinationConfiguration": folder(name)}
     (_, blind, _), (_, reader, reading) = clients("admin:out-*"), clients("read:*", "write:*")
     key, owner, _ = clients("admin:out-*", f"read:{stream}")
-    assert [error_of(firehose.create_delivery_stream, **creation) for firehose in (blind, reader, owner)] == [DENIED, DENIED, None]
+    assert [error_of(firehose.create_delivery_stream, **creation) for firehose in (blind, reader, owner)] == [
+        DENIED,
+        DENIED,
+        None,
+    ]
 
     update = it | {"DestinationId": "destinationId-000000000001", "CurrentDeliveryStreamVersionId": "1"}
     update["ExtendedS3DestinationUpdate"] = {"BucketARN": "arn:aws:folder:::mine"}
-    site.kinesis.put_resource_policy(ResourceARN=sdk.arn(stream), Policy=sdk.policy("Deny", key.id, "kinesis:Get*", "*"))
+    site.kinesis.put_resource_policy(
+        ResourceARN=sdk.arn(stream), Policy=sdk.policy("Deny", key.id, "kinesis:Get*", "*")
+    )
     assert [error_of(firehose.update_destination, **update) for firehose in (blind, reader, owner)] == [DENIED] * 3
     assert error_of(reader.delete_delivery_stream, **it) == DENIED
     _, stranger, strange = clients("admin:other-*")

@@ -48,27 +48,44 @@ def test_an_index_that_takes_no_writes_holds_its_documents_back(site, opensearch
 
 def test_postgres_gets_the_good_rows_over_tls_and_the_error_output_the_bad(site, postgres, name):
     sql_name = name.replace("-", "_")
-    site.deliver(name, "Redshift", table(name, f"jdbc:postgresql://127.0.0.1:{postgres.port}/postgres?ssl=true", "n, note"))
+    site.deliver(
+        name, "Redshift", table(name, f"jdbc:postgresql://127.0.0.1:{postgres.port}/postgres?ssl=true", "n, note")
+    )
     hostile = f"'); DROP TABLE {sql_name}; --\\"
     good = [json.dumps({"n": number, "note": hostile, "other": 1}).encode() for number in range(40)]
-    bad = [b'{"n": "x"}', b'{"n": -1}', b'{"note": "no n"}', b'{"n": 3}', b'{"n": 50},{"n": 51}', b'{"n": 52, "note": "\\u0000"}']
+    bad = [
+        b'{"n": "x"}',
+        b'{"n": -1}',
+        b'{"note": "no n"}',
+        b'{"n": 3}',
+        b'{"n": 50},{"n": 51}',
+        b'{"n": 52, "note": "\\u0000"}',
+    ]
     site.put_directly(name, [*good[:20], *bad, *good[20:]])
 
     site.await_problem(name, "does not exist")
     columns = "id serial, n int NOT NULL CHECK (n >= 0) UNIQUE DEFERRABLE INITIALLY DEFERRED, note text"
     postgres.run(f"CREATE TABLE {sql_name} ({columns})")
     site.await_done(name)
-    assert postgres.rows(f"SELECT n, note FROM {sql_name} ORDER BY id") == [{"n": n, "note": hostile} for n in range(40)]
+    assert postgres.rows(f"SELECT n, note FROM {sql_name} ORDER BY id") == [
+        {"n": n, "note": hostile} for n in range(40)
+    ]
     failed = errors(site.files(name), "postgresql-failed/")
     assert set(failed) == set(bad) and "duplicate key" in failed[b'{"n": 3}']["errorMessage"]
-    sessions = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'tristream'"
+    sessions = (
+        "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'tristream'"
+    )
     assert {"ssl": True} in postgres.rows(sessions)
 
 
 def test_redshift_is_told_to_copy_a_manifest_of_the_staged_object(site, seaweedfs, postgres, name):
     """PostgreSQL stands in for it. It runs the statements before the COPY, and refuses that."""
     relay = Relay(postgres.port)
-    copy = {"DataTableName": 'sales."Order Lines"', "DataTableColumns": "n,Note", "CopyOptions": "json 'auto' MAXERROR 5"}
+    copy = {
+        "DataTableName": 'sales."Order Lines"',
+        "DataTableColumns": "n,Note",
+        "CopyOptions": "json 'auto' MAXERROR 5",
+    }
     staging = folder(name, BucketARN=seaweedfs.bucket(name), Prefix="it's/")
     more = {"CopyCommand": copy, "S3Configuration": staging, "RetryOptions": {"DurationInSeconds": 1}}
     site.deliver(name, "Redshift", table(name, f"jdbc:redshift://127.0.0.1:{relay.port}/postgres?ssl=false", **more))
@@ -82,7 +99,11 @@ def test_redshift_is_told_to_copy_a_manifest_of_the_staged_object(site, seaweedf
     assert json.loads(objects[manifest]) == {"entries": [entry]}
     source = f"s3://{name}/{manifest}".replace("'", "''")
     statement = f"""COPY "sales"."Order Lines" ("n", "note") FROM '{source}' CREDENTIALS 'aws_iam_role={ROLE}'"""
-    assert 0 < relay.sent.find(b"BEGIN; LOCK ") < relay.sent.find(f"{statement} MANIFEST json 'auto' MAXERROR 5\0".encode())
+    assert (
+        0
+        < relay.sent.find(b"BEGIN; LOCK ")
+        < relay.sent.find(f"{statement} MANIFEST json 'auto' MAXERROR 5\0".encode())
+    )
     assert set(errors(objects, "it's/redshift-failed/")) == set(numbered(2))
 
 
@@ -97,7 +118,9 @@ def test_an_https_endpoint_is_retried_under_one_id_until_it_answers_properly(sit
     url, requests = web.serve(name, lambda it: answers.pop(0) if answers else {"requestId": it.body["requestId"]})
     attributes = [{"AttributeName": "team", "AttributeValue": "é\r\nx: y"}]
     more = {"RequestConfiguration": {"ContentEncoding": "GZIP", "CommonAttributes": attributes}}
-    site.deliver(name, "HttpEndpoint", endpoint(name, url, EndpointConfiguration={"Url": url, "AccessKey": "k3y"}, **more))
+    site.deliver(
+        name, "HttpEndpoint", endpoint(name, url, EndpointConfiguration={"Url": url, "AccessKey": "k3y"}, **more)
+    )
     site.put_directly(name, [b"\xff\x00", b""])
     site.await_done(name)
 
@@ -117,7 +140,9 @@ def test_what_an_endpoint_refuses_goes_to_the_error_output_and_its_key_does_not(
 
     url, requests = web.serve(name, answer)
     more = {"RetryOptions": {"DurationInSeconds": 1}, "S3BackupMode": "AllData"}
-    site.deliver(name, "HttpEndpoint", endpoint(name, url, EndpointConfiguration={"Url": url, "AccessKey": "s3cret"}, **more))
+    site.deliver(
+        name, "HttpEndpoint", endpoint(name, url, EndpointConfiguration={"Url": url, "AccessKey": "s3cret"}, **more)
+    )
     for record in b"large", b"wrong", b"fine":
         site.put_directly(name, [record])
         site.await_done(name)

@@ -151,7 +151,10 @@ def test_a_window_carries_its_state_and_ends_by_time_by_size_and_with_its_shard(
     site.put(long, [b"a", b"!", b"b"])
     site.command("stream", "resize", long, "2")
     eventually(lambda: len(finals(long_calls)) == 2)
-    assert [(it["state"]["seen"], it["isWindowTerminatedEarly"]) for it in finals(long_calls)] == [("a!", True), ("b", False)]
+    assert [(it["state"]["seen"], it["isWindowTerminatedEarly"]) for it in finals(long_calls)] == [
+        ("a!", True),
+        ("b", False),
+    ]
 
 
 def test_a_trigger_begins_where_it_is_told_and_keeps_its_place_while_disabled(site, web, stream):

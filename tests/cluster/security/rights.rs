@@ -35,7 +35,24 @@ const OK: &str = "OK";
 const UNAUTHENTICATED: &str = "UNAUTHENTICATED";
 const DENIED: &str = "PERMISSION_DENIED";
 
-/// Who may make the call, and a valid request about a stream of two shards.
+const TO_A_FOLDER: &str = r#"{"S3DestinationConfiguration": {"BucketARN": "arn:aws:folder:::out"}}"#;
+/// What the AWS door serves of other services than Kinesis, less the names that Kinesis has too.
+const OTHER_SERVICES: &str = "GetCallerIdentity PutMetricData \
+    GetItem UpdateItem PutItem DeleteItem Scan Query \
+    CreateTable DescribeTable UpdateTable DeleteTable ListTables \
+    CreateDeliveryStream DescribeDeliveryStream ListDeliveryStreams UpdateDestination DeleteDeliveryStream \
+    TagDeliveryStream UntagDeliveryStream ListTagsForDeliveryStream PutRecordBatch \
+    StartDeliveryStreamEncryption StopDeliveryStreamEncryption \
+    CreateEventSourceMapping GetEventSourceMapping ListEventSourceMappings UpdateEventSourceMapping \
+    DeleteEventSourceMapping ListTags";
+
+fn delivery_stream(name: String) -> CreatePipelineRequest {
+    let kind = PipelineKind::DeliveryStream.into();
+    CreatePipelineRequest { kind, name, settings: TO_A_FOLDER.into(), ..Default::default() }
+}
+
+/// Who may make the call, and a valid request about a stream of two shards, its group `g`, or a
+/// delivery stream of the same name.
 fn case(method: &str, name: String, node: String, spare_key: String) -> (&'static [&'static str], Vec<u8>) {
     macro_rules! case {
         ($enough:ident, $message:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
@@ -43,6 +60,8 @@ fn case(method: &str, name: String, node: String, spare_key: String) -> (&'stati
         };
     }
     let (stream, shard_id) = (name.clone(), "shardId-000000000000".to_owned());
+    let (group, kind) = ("g".to_owned(), PipelineKind::DeliveryStream.into());
+    let start = Some(Start { at: Some(start::At::Oldest(true)) });
     match method {
         "CreateStream" => case!(ADMIN, CreateStreamRequest { name: format!("{name}-new") }),
         "DescribeStream" => case!(SIGHT, DescribeStreamRequest { name }),
@@ -60,6 +79,21 @@ fn case(method: &str, name: String, node: String, spare_key: String) -> (&'stati
         "PutRecords" | "PutStream" => case!(WRITE, PutRecordsRequest { stream, records: numbered(0..1) }),
         "Read" => case!(READ, ReadRequest { stream, shard_id }),
         "Subscribe" => case!(READ, SubscribeRequest { stream, stop_at_tip: true }),
+        "CreateGroup" => (READ, CreateGroupRequest { stream, group, start }.encode_to_vec()),
+        "ResetGroup" => (READ, ResetGroupRequest { stream, group, start }.encode_to_vec()),
+        "DescribeGroup" => (READ, DescribeGroupRequest { stream, group }.encode_to_vec()),
+        "DeleteGroup" => (READ, DeleteGroupRequest { stream, group }.encode_to_vec()),
+        "ListGroups" => (SIGHT, ListGroupsRequest { stream }.encode_to_vec()),
+        "Consume" => {
+            let message = Some(consume_request::Message::Join(Join { stream, group, ..Join::default() }));
+            (READ, ConsumeRequest { message }.encode_to_vec())
+        }
+        "CreatePipeline" => (ADMIN, delivery_stream(format!("{name}-new")).encode_to_vec()),
+        "DescribePipeline" => (SIGHT, PipelineName { kind, name }.encode_to_vec()),
+        "ListPipelines" => (ANY_KEY, ListPipelinesRequest { kind }.encode_to_vec()),
+        "UpdatePipeline" => case!(ADMIN, UpdatePipelineRequest { kind, name, settings: TO_A_FOLDER.into() }),
+        "DeletePipeline" => (ADMIN, PipelineName { kind, name }.encode_to_vec()),
+        "PutDeliveryRecords" => case!(WRITE, PutRecordsRequest { stream, records: numbered(0..1) }),
         "ClusterStatus" => (CLUSTER_READ, Vec::new()),
         "DrainNode" => (CLUSTER_ADMIN, DrainNodeRequest { id: node, cancel: true }.encode_to_vec()),
         "RemoveNode" => (CLUSTER_ADMIN, RemoveNodeRequest { id: node }.encode_to_vec()),
@@ -155,7 +189,7 @@ impl Callers {
 fn the_rules_name_exactly_the_operations_of_the_front_doors() {
     let mut served: BTreeSet<_> = methods().into_iter().map(|(_, method)| method).collect();
     served.extend(tristream_aws::OPERATIONS.iter().filter(|it| it.is_served()).map(|it| it.name.to_owned()));
-    served.extend(["GetCallerIdentity", "Metrics"].map(String::from));
+    served.extend(OTHER_SERVICES.split(' ').chain(["Metrics"]).map(String::from));
     assert_eq!(served, RULES.iter().map(|rule| rule.operation.to_owned()).collect());
 }
 
@@ -168,6 +202,10 @@ async fn every_grpc_call_needs_a_valid_key_with_enough_rights() {
     for (number, (service, method)) in methods().into_iter().enumerate() {
         let (stream, path) = (format!("s-{number}"), format!("/{service}/{method}"));
         create(&admin, &stream, 2).await;
+        admin.create_group(&stream, "g", tristream_model::Start::Oldest).await.unwrap();
+        if service.ends_with("Pipelines") {
+            admin.create_pipeline(delivery_stream(stream.clone())).await.unwrap();
+        }
         let before = admin.describe_stream(&stream).await.unwrap();
         let (enough, request) = case(&method, stream.clone(), node.clone(), spare_key.clone());
         for stranger in &callers.strangers {

@@ -85,7 +85,12 @@ class Site(Cluster):
 
     def await_done(self, name: str, kind: str = "delivery") -> None:
         """Until every record that was put is behind a checkpoint."""
-        eventually(lambda: self.describe(kind, name)["status"]["lag_ms"] == 0, seconds=180, pause=0.1)
+
+        def is_done() -> bool:
+            status = self.describe(kind, name)["status"]
+            return status["lag_ms"] == 0 and "source cannot be read" not in str(status["problems"])
+
+        eventually(is_done, seconds=180, pause=0.1)
 
     def await_problem(self, name: str, text: str, kind: str = "delivery") -> None:
         eventually(lambda: text in " ".join(self.describe(kind, name)["status"]["problems"]), pause=0.1)

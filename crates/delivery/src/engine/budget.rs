@@ -1,5 +1,5 @@
-//! Bounds the records that a node's pipelines hold. Each has an equal share, so that one whose
-//! destination is down takes nothing from the others.
+//! Bounds the records that a node's pipelines hold. Once they hold too much, each is kept to an equal
+//! share, so that one whose destination is down takes nothing from the others.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -12,6 +12,7 @@ const NODE_BYTES: usize = 256 * MIB;
 #[derive(Default)]
 pub(crate) struct Budget {
     pipelines: AtomicUsize,
+    held: AtomicUsize,
 }
 
 pub(crate) struct Share {
@@ -51,6 +52,7 @@ impl Held {
 
     pub fn set(&mut self, bytes: usize) {
         let (old, share) = (std::mem::replace(&mut self.bytes, bytes), &self.share);
+        share.budget.held.fetch_add(bytes.wrapping_sub(old), Relaxed);
         share.held.fetch_add(bytes.wrapping_sub(old), Relaxed);
         share.holders.fetch_add(usize::from(bytes > 0).wrapping_sub((old > 0).into()), Relaxed);
     }
@@ -60,7 +62,9 @@ impl Held {
     pub fn is_too_much(&self) -> bool {
         let Share { budget, held, holders } = &*self.share;
         let allowed = NODE_BYTES / budget.pipelines.load(Relaxed).max(1);
-        held.load(Relaxed) > allowed && self.bytes > allowed / (2 * holders.load(Relaxed).max(1))
+        budget.held.load(Relaxed) > NODE_BYTES
+            && held.load(Relaxed) > allowed
+            && self.bytes > allowed / (2 * holders.load(Relaxed).max(1))
     }
 }
 
@@ -83,7 +87,7 @@ mod tests {
         other.set(NODE_BYTES / 2);
         large.set(NODE_BYTES / 2);
         assert_eq!([&large, &small, &other].map(Held::is_too_much), [true, false, false]);
-        drop(small);
+        drop(other);
         assert!(!large.is_too_much());
     }
 }

@@ -3,6 +3,7 @@
 //! names, and deletes the objects that a changed setting or a function's other answer has left over.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
@@ -11,7 +12,7 @@ use tristream_model::{Error, ErrorKind, Result, SequenceNumber, encoding};
 
 use super::Job;
 use super::batch::{Batch, Reject};
-use crate::engine::{Effort, Setback, Shift, Stop};
+use crate::engine::{Effort, Setback, Shift, Stop, compute};
 use crate::outside::{Location, Object};
 
 const WRITES_AT_ONCE: usize = 8;
@@ -33,7 +34,7 @@ impl Intent {
 /// A batch whose intent is stored.
 pub(super) struct Ledger<'a> {
     job: &'a Job,
-    batch: &'a Batch,
+    batch: &'a Arc<Batch>,
     effort: Effort,
     /// Where the records that the destination refuses go.
     refusals: Option<Location>,
@@ -43,7 +44,7 @@ pub(super) struct Ledger<'a> {
 impl<'a> Ledger<'a> {
     pub async fn open(
         job: &'a Job,
-        batch: &'a Batch,
+        batch: &'a Arc<Batch>,
         objects: &[Object],
         inherited: Option<Intent>,
         shift: &mut Shift,
@@ -72,7 +73,9 @@ impl<'a> Ledger<'a> {
     pub async fn settle(&self, refused: &[Reject]) -> Result<(), Stop> {
         match self.refusals.clone() {
             Some(location) if !refused.is_empty() => {
-                let (kms_key, body) = (self.job.settings.output.kms_key.clone(), self.batch.error_lines(refused));
+                let (kms_key, batch, refused) =
+                    (self.job.settings.output.kms_key.clone(), self.batch.clone(), refused.to_vec());
+                let body = compute(move || batch.error_lines(&refused)).await;
                 self.write(&[Object { location, kms_key, body }]).await
             }
             Some(location) if self.is_replay => self.delete(&location).await,

@@ -92,14 +92,16 @@ impl Job {
         let goal = Goal { records: usize::MAX, bytes: buffer.bytes, linger: buffer.interval };
         let mut inherited = Intent::decode(shift.state())?;
         while !shift.is_drained() {
-            let records = match &inherited {
+            let mut records = match &inherited {
                 Some(intent) => shift.take_through(intent.last).await?,
                 None => shift.gather(goal, None).await.map(|()| shift.take(goal, |_| true))?,
             };
-            for batch in self.process(records, &shift.effort).await? {
-                let batch = Arc::new(batch);
-                self.deliver(&batch, inherited.take(), shift).await?;
-                shift.advance(batch.records(), Bytes::new())?;
+            while !records.is_empty() {
+                for batch in self.process(&mut records, &shift.effort).await? {
+                    let batch = Arc::new(batch);
+                    self.deliver(&batch, inherited.take(), shift).await?;
+                    shift.advance(batch.records(), Bytes::new())?;
+                }
             }
             inherited = None;
         }

@@ -20,20 +20,23 @@ const MAX_PARTITIONS: usize = 1000;
 const MAX_GUNZIPPED_BYTES: usize = 6 * MIB;
 /// Firehose's own limit on de-aggregation.
 const MAX_PARTS: usize = 500;
+/// Tiny pieces cost far more memory than the records that they were split from.
+const MAX_PIECES: usize = 500_000;
 
 /// A piece, with the partition keys that the function gave it.
 pub(super) type Keyed = (Piece, BTreeMap<String, String>);
 
 impl Job {
-    /// The batches cover the records, in order.
+    /// Takes the first of the records, mostly all, and makes batches that cover those in order.
     pub(super) async fn process(
         self: &Arc<Self>,
-        records: Vec<UserRecord>,
+        records: &mut Vec<UserRecord>,
         effort: &Effort,
     ) -> Result<Vec<Batch>, Stop> {
-        let source = Arc::new(records);
-        let (job, records) = (self.clone(), source.clone());
-        let (pieces, mut rejects) = compute(move || split_all(&job.settings.processors, &records)).await;
+        let (job, mut source) = (self.clone(), std::mem::take(records));
+        let ((pieces, mut rejects, left), source) =
+            compute(move || (split_all(&job.settings.processors, &mut source, MAX_PIECES), Arc::new(source))).await;
+        *records = left;
         let keyed = match self.plan.function.as_ref().zip(self.settings.processors.transform.as_ref()) {
             Some((function, settings)) => {
                 self.transform(function, settings, &source, &pieces, &mut rejects, effort).await?
@@ -70,9 +73,17 @@ pub(super) fn gunzipped_size(data: &[u8]) -> usize {
     if data.starts_with(b"\x1f\x8b") && stated <= MAX_GUNZIPPED_BYTES { stated.max(data.len()) } else { data.len() }
 }
 
-fn split_all(processors: &Processors, records: &[UserRecord]) -> (Vec<Piece>, Vec<Reject>) {
+/// Also returns the records that it took off the end, because there were enough pieces.
+fn split_all(
+    processors: &Processors,
+    records: &mut Vec<UserRecord>,
+    most_pieces: usize,
+) -> (Vec<Piece>, Vec<Reject>, Vec<UserRecord>) {
     let (mut pieces, mut rejects) = (Vec::with_capacity(records.len()), Vec::new());
-    for (record, UserRecord { data, .. }) in records.iter().enumerate() {
+    for (record, UserRecord { sequence_number, data, .. }) in records.iter().enumerate() {
+        if pieces.len() >= most_pieces && records[record - 1].sequence_number != sequence_number {
+            return (pieces, rejects, records.split_off(record));
+        }
         let whole = Piece { record, part: 0, data: data.clone() };
         if !processors.gunzip && processors.splitting.is_none() {
             pieces.push(whole);
@@ -83,7 +94,7 @@ fn split_all(processors: &Processors, records: &[UserRecord]) -> (Vec<Piece>, Ve
             Err((code, why)) => rejects.push(whole.reject(code, why)),
         }
     }
-    (pieces, rejects)
+    (pieces, rejects, Vec::new())
 }
 
 fn split(processors: &Processors, mut data: Bytes) -> Result<Vec<Bytes>, (&'static str, String)> {
@@ -198,6 +209,11 @@ mod tests {
 
     use super::*;
 
+    fn record(number: usize, data: &'static str) -> UserRecord {
+        let (sequence_number, partition_key) = (number.to_string().into(), Bytes::new());
+        UserRecord { sequence_number, sub_sequence_number: None, arrival_ms: 0, partition_key, data: data.into() }
+    }
+
     fn gzip(plain: &[u8]) -> Vec<u8> {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(plain).unwrap();
@@ -209,18 +225,11 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..300 {
             let mut number = 100;
-            let record = |_| {
+            let next = |_| {
                 number += rng.usize(..2);
-                let (sequence_number, empty) = (number.to_string().into(), Bytes::new);
-                UserRecord {
-                    sequence_number,
-                    sub_sequence_number: None,
-                    arrival_ms: 0,
-                    partition_key: empty(),
-                    data: empty(),
-                }
+                record(number, "")
             };
-            let source = Arc::new((0..40).map(record).collect::<Vec<_>>());
+            let source = Arc::new((0..40).map(next).collect::<Vec<_>>());
             let (mut pieces, mut rejects, most) = (Vec::new(), Vec::new(), rng.usize(1..6));
             for record in 0..source.len() {
                 let partition = rng.u8(..8).to_string();
@@ -257,6 +266,14 @@ mod tests {
         assert!(parts("{}{", Splitting::Json).is_err());
         assert_eq!(parts("##a####b#c##", Splitting::Delimited("##".into())).unwrap(), ["a", "b#c"]);
         assert!(parts_of(&"a,".repeat(MAX_PARTS + 1).into(), &Splitting::Delimited(",".into())).is_err());
+    }
+
+    #[test]
+    fn splitting_stops_at_enough_pieces_but_not_inside_an_aggregate() {
+        let processors = Processors { splitting: Some(Splitting::Json), ..Processors::default() };
+        let mut records = [1, 2, 2, 3].map(|number| record(number, "{}{}")).to_vec();
+        let (pieces, _, left) = split_all(&processors, &mut records, 3);
+        assert_eq!((pieces.len(), records.len(), left), (6, 3, vec![record(3, "{}{}")]));
     }
 
     #[test]

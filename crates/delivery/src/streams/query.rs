@@ -16,7 +16,8 @@ use tristream_model::{Error, Result, quoted};
 const MAX_QUERY_BYTES: usize = 2048;
 const MAX_MARKS: usize = 128;
 /// How many times the size of its record a query may make.
-const MAX_GROWTH: u64 = 256;
+const MAX_GROWTH: u64 = 1024;
+const MAX_GROWN_BYTES: u64 = 32 << 20;
 /// Each with how much longer its output can be than its input.
 const FUNCTIONS: [(&str, u64); 28] = [
     ("ascii_downcase", 1),
@@ -38,7 +39,7 @@ const FUNCTIONS: [(&str, u64); 28] = [
     ("null", 1),
     ("round", 1),
     ("rtrimstr", 1),
-    ("split", 4),
+    ("split", 8),
     ("startswith", 1),
     ("strftime", 1),
     ("strptime", 1),
@@ -49,7 +50,10 @@ const FUNCTIONS: [(&str, u64); 28] = [
     ("type", 1),
 ];
 
-pub(super) struct Query(jaq_core::Filter<data::JustLut<Val>>);
+pub(super) struct Query {
+    filter: jaq_core::Filter<data::JustLut<Val>>,
+    most_record_bytes: usize,
+}
 
 impl Query {
     pub fn compile(text: &str) -> Result<Self> {
@@ -63,22 +67,27 @@ impl Query {
             return Err(invalid(&format!("may have {MAX_QUERY_BYTES} bytes, and {MAX_MARKS} steps and operators")));
         }
         let term = load::parse(text, |parser| parser.term()).ok_or_else(|| invalid("is not valid jq"))?;
-        if growth(&term).map_err(|what| invalid(&format!("cannot use {what}")))? > MAX_GROWTH {
+        let growth = growth(&term).map_err(|what| invalid(&format!("cannot use {what}")))?;
+        if growth > MAX_GROWTH {
             return Err(invalid("copies its record too many times"));
         }
         let (arena, definitions) = (Arena::default(), jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
         let modules = Loader::new(definitions).load(&arena, File { code: text, path: () }).ok();
         let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
         let filter = modules.and_then(|modules| Compiler::default().with_funs(functions).compile(modules).ok());
-        filter.map(Self).ok_or_else(|| invalid("calls a function with the wrong number of arguments"))
+        let filter = filter.ok_or_else(|| invalid("calls a function with the wrong number of arguments"))?;
+        Ok(Self { filter, most_record_bytes: (MAX_GROWN_BYTES / growth) as usize })
     }
 
     /// A member that is null, an array or an object gives no key.
     pub fn keys(&self, record: &[u8]) -> Result<BTreeMap<String, String>, String> {
+        if record.len() > self.most_record_bytes {
+            return Err(format!("this query takes records of up to {} bytes", self.most_record_bytes));
+        }
         // Unlike jaq's own parser, this one bounds the depth.
         let input = serde_json::from_slice(record).map_err(|error| format!("the record is not JSON: {error}"))?;
-        let context = Ctx::<data::JustLut<Val>>::new(&self.0.lut, Vars::new([]));
-        match self.0.id.run((context, input)).map(jaq_core::unwrap_valr).next() {
+        let context = Ctx::<data::JustLut<Val>>::new(&self.filter.lut, Vars::new([]));
+        match self.filter.id.run((context, input)).map(jaq_core::unwrap_valr).next() {
             Some(Ok(Val::Obj(members))) => {
                 Ok(members.iter().filter_map(|(name, value)| text_of(name).zip(text_of(value))).collect())
             }
@@ -116,11 +125,8 @@ fn growth(term: &Term<&str>) -> Result<u64, String> {
         Term::IfThenElse(branches, otherwise) => {
             sum(branches.iter().flat_map(|(test, then)| [test, then]).chain(otherwise.as_deref()).collect())?
         }
-        Term::Path(start, path) => path.0.iter().try_fold(growth(start)?, |most, (part, _)| match part {
-            Part::Index(index) => Ok(most.max(growth(index)?)),
-            Part::Range(None, None) => Err("[] to go through an array".to_owned()),
-            Part::Range(from, to) => from.iter().chain(to).try_fold(most, |most, it| Ok(most.max(growth(it)?))),
-        })?,
+        Term::Path(start, path) if path.0.iter().all(|(part, _)| is_fixed(part)) => growth(start)?,
+        Term::Path(..) => return Err("[] with anything but fixed texts or numbers in it".into()),
         Term::BinOp(left, operator, right) => match operator {
             BinaryOp::Pipe(None) => growth(left)?.saturating_mul(growth(right)?),
             BinaryOp::Math(Math::Add) | BinaryOp::Alt | BinaryOp::Or | BinaryOp::And | BinaryOp::Cmp(_) => {
@@ -141,9 +147,18 @@ fn growth(term: &Term<&str>) -> Result<u64, String> {
     Ok(growth.max(1))
 }
 
+fn is_fixed(part: &Part<Term<&str>>) -> bool {
+    match part {
+        Part::Index(index) => is_literal(index),
+        Part::Range(None, None) => false,
+        Part::Range(from, to) => from.iter().chain(to).all(is_literal),
+    }
+}
+
 fn is_literal(term: &Term<&str>) -> bool {
     match term {
         Term::Str(None, parts) => parts.iter().all(|part| !matches!(part, StrPart::Term(_))),
+        Term::Neg(number) => matches!(**number, Term::Num(_)),
         term => matches!(term, Term::Num(_)),
     }
 }
@@ -167,8 +182,23 @@ mod tests {
         let (doubling, nested) = ([".+."; 20].join("|"), format!("{}.{}", "(".repeat(900), ")".repeat(900)));
         let endless =
             ["{a: env.HOME}", "{a: $ENV.HOME}", "def f: f; f", "{a: range(1e9)}", "repeat(.)", "{a: now}", "halt"];
-        let growing =
-            ["{a: (\"x\" * 1e9)}", "{a: .[]}", "[.,.]", "..", "{a: .[env.X]}", "\"\\(input)\"", "first(env)", "{$ENV}"];
+        let growing = [
+            "{a: (\"x\" * 1e9)}",
+            "{a: .[]}",
+            "[.,.]",
+            "..",
+            "{a: .[env.X]}",
+            "{a: .[.]}",
+            "\"\\(input)\"",
+            "first(env)",
+            "{$ENV}",
+        ];
+        assert!(
+            Query::compile("{a: (.+. | .+. | .+. | .+. | .+. | .+.)}")
+                .unwrap()
+                .keys(format!("1{}", " ".repeat(600_000)).as_bytes())
+                .is_err()
+        );
         for text in endless.into_iter().chain(growing).chain([doubling.as_str(), &nested, "{a:", "split"]) {
             assert!(Query::compile(text).is_err(), "{text}");
         }
@@ -212,7 +242,8 @@ mod tests {
             .iter()
             .flat_map(|(name, _)| ["", "(\"%Y\")", "(\"\")", "(-0)", "(0)"].map(|it| format!("{name}{it}")));
         let others =
-            [". % 0", ". / 0", ". - 1", ". + .", "-.", ".[1:]", ".[.]", ".[.:.]", "\"é😀\"[.:]"].map(str::to_owned);
+            [". % 0", ". / 0", ". - 1", ". + .", "-.", ".[1:]", ".[-1]", ".[-9223372036854775808:1e308]", ".[1.5]"]
+                .map(str::to_owned);
         let queries: Vec<_> =
             calls.chain(others).filter_map(|call| Query::compile(&format!("{{a: ({call})}}")).ok()).collect();
         let answered = queries.iter().flat_map(|query| values.map(|value| query.keys(value.as_bytes()).is_ok()));

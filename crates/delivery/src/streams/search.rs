@@ -112,7 +112,7 @@ impl Search {
             match status {
                 200..300 | 409 => {}
                 400 if !is_index_unusable => {
-                    rejects.push(document.reject("OS.MapperParsingException", format!("{kind}: {reason}")))
+                    rejects.push(document.reject("OS.DocumentRefused", format!("{kind}: {reason}")))
                 }
                 _ => {
                     setback = Some(self.host.down(format_args!("answered {status} for a document: {kind}: {reason}")));

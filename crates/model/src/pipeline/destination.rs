@@ -82,13 +82,14 @@ impl Destination {
             ("OneMonth", Rotation::Month),
         ];
         let ids = [("FIREHOSE_DEFAULT", true), ("NO_DOCUMENT_ID", false)];
+        // Its default is not written in: OpenTofu would plan to remove it.
+        let document_ids = section.section("DocumentIdOptions", |it| it.choice("DefaultDocumentIdFormat", &ids))?;
         Ok(Self::Search(SearchIndex {
             url: section.required("ClusterEndpoint", Url::parse_with_login)?,
             index: section.required("IndexName", index_name)?,
             type_name: section.text("TypeName")?,
             rotation: section.choice("IndexRotationPeriod", &rotations)?,
-            document_ids: section
-                .implied_section("DocumentIdOptions", |it| it.choice("DefaultDocumentIdFormat", &ids))?,
+            document_ids: document_ids.unwrap_or(true),
         }))
     }
 

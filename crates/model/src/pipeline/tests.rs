@@ -49,7 +49,8 @@ fn samples() -> Vec<(Kind, Value)> {
         ]},
     });
     let search = json!({ "ClusterEndpoint": "https://u:hush@h", "IndexName": "i", "S3Configuration": bucket() });
-    let http = json!({ "EndpointConfiguration": { "Url": "https://h", "AccessKey": "hush" }, "S3Configuration": bucket() });
+    let http =
+        json!({ "EndpointConfiguration": { "Url": "https://h", "AccessKey": "hush" }, "S3Configuration": bucket() });
     let trigger = json!({
         "EventSourceArn": "s", "FunctionName": "f", "StartingPosition": "AT_TIMESTAMP", "StartingPositionTimestamp": 1.5,
         "FilterCriteria": { "Filters": [{ "Pattern": r#"{"data":{"a":[{"numeric":[">",1]}]}}"# }] },
@@ -97,7 +98,10 @@ fn a_damaged_document_is_refused_without_its_secrets_or_reads_the_same_ever_afte
             let value = changed.pointer_mut(rng.choice(&pointers).unwrap()).unwrap();
             let mut text: Vec<char> = value.as_str().unwrap_or_default().chars().collect();
             let at = rng.usize(..=text.len());
-            text.splice(at..rng.usize(at..=text.len().min(at + 2)), rng.choice("!{}:'/@[]<>,.é\0".chars()));
+            text.splice(
+                at..rng.usize(at..=text.len().min(at + 2)),
+                rng.choice(Vec::from_iter("!{}:'/@[]<>,.é\0".chars())),
+            );
             let others = [json!(null), json!(-1), json!(1e30), json!([]), json!([1]), json!({}), json!(false)];
             *value = if rng.bool() { String::from_iter(text).into() } else { rng.choice(others).unwrap() };
             match read(kind, changed) {
@@ -106,7 +110,9 @@ fn a_damaged_document_is_refused_without_its_secrets_or_reads_the_same_ever_afte
                     assert_eq!((format!("{again:?}"), restored), (format!("{settings:?}"), stored));
                     accepted += 1;
                 }
-                Err(error) => assert!(error.kind == ErrorKind::InvalidArgument && !error.message.contains("hush"), "{error}"),
+                Err(error) => {
+                    assert!(error.kind == ErrorKind::InvalidArgument && !error.message.contains("hush"), "{error}")
+                }
             }
         }
     }
@@ -135,8 +141,12 @@ fn an_update_that_repeats_what_was_shown_keeps_the_secret() {
 #[test]
 fn no_name_or_option_can_begin_another_statement() {
     let reads = |url, copy| read(Kind::Delivery, database(url, copy)).is_ok();
-    assert!(reads("jdbc:redshift://h/db", json!({ "DataTableName": "t", "CopyOptions": "delimiter ';' region 'a-b'" })));
-    for options in ["csv; DROP TABLE t", "csv -- x", "delimiter '", r"delimiter '\''; DROP TABLE t; --'", "$$", "/* */"] {
+    assert!(reads(
+        "jdbc:redshift://h/db",
+        json!({ "DataTableName": "t", "CopyOptions": "delimiter ';' region 'a-b'" })
+    ));
+    for options in ["csv; DROP TABLE t", "csv -- x", "delimiter '", r"delimiter '\''; DROP TABLE t; --'", "$$", "/* */"]
+    {
         assert!(!reads("jdbc:redshift://h/db", json!({ "DataTableName": "t", "CopyOptions": options })), "{options}");
     }
     for name in ["t; DROP TABLE t", "t FROM PROGRAM 'id'", r#""t"";""#, "t(a)", "a..b"] {
@@ -152,7 +162,8 @@ fn a_partition_key_stays_one_segment_and_tells_its_value() {
     let prefix = Prefix::parse("top/!{partitionKeyFromQuery:a}/").unwrap().for_records().unwrap();
     let (mut rng, mut seen) = (fastrand::Rng::with_seed(6), std::collections::HashMap::new());
     for _ in 0..3000 {
-        let value: String = (0..rng.usize(1..4)).map(|_| rng.choice("./\\%2EFa \0é".chars()).unwrap()).collect();
+        let value: String =
+            (0..rng.usize(1..4)).map(|_| rng.choice(Vec::from_iter("./\\%2EFa \0é".chars())).unwrap()).collect();
         let keys = PartitionKeys { from_query: [("a".into(), value.clone())].into(), ..PartitionKeys::default() };
         let partition = prefix.partition(&keys).unwrap();
         let key = prefix.render(&Fill { time: &|_| String::new(), random: "", error_type: "", partition: &partition });
