@@ -14,6 +14,7 @@ pub mod limits;
 pub mod load;
 mod members;
 mod outcomes;
+pub mod pipeline;
 pub mod placement;
 pub mod rebalance;
 pub mod reshard;
