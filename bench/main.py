@@ -7,14 +7,17 @@ from argparse import ArgumentParser
 
 import failover
 import groups
+import pipelines
+import producers
 import report
 import scale
 import side_by_side
+import sql
 import under_load
 from cluster import Pace
 from processes import OUTPUT
 
-MODULES = [side_by_side, under_load, failover, scale, groups]
+MODULES = [side_by_side, under_load, failover, scale, groups, producers, pipelines, sql]
 MEASUREMENTS = {name: measure for module in MODULES for name, measure in module.MEASUREMENTS.items()}
 
 

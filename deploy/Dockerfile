@@ -6,11 +6,18 @@ ARG BUILD_IMAGE=rust:1.95-bookworm
 FROM ${BUILD_IMAGE} AS build
 # A finished binary within BUILD_IMAGE, to use instead of compiling.
 ARG BINARY=
+# Any value adds tristream-sql, which takes far longer to compile. One beside BINARY is always taken.
+ARG WITH_SQL=
 COPY . /source
 WORKDIR /source
 RUN if [ -z "$BINARY" ]; then cargo build --release --locked; fi
-RUN install -D "${BINARY:-target/release/tristream}" /image/usr/local/bin/tristream \
- && for library in $(ldd /image/usr/local/bin/tristream | grep -o '/[^ ]*'); do \
+RUN if [ -z "$BINARY" ] && [ -n "$WITH_SQL" ]; then \
+        cargo build --release --locked --manifest-path sql/Cargo.toml --target-dir target; \
+    fi
+RUN built=${BINARY:-target/release/tristream} \
+ && install -D "$built" /image/usr/local/bin/tristream \
+ && if [ -f "$built-sql" ]; then install "$built-sql" /image/usr/local/bin/tristream-sql; fi \
+ && for library in $(ldd /image/usr/local/bin/* | grep -o '\s/[^ ]*'); do \
         install -D "$library" "/image$library" || exit; \
     done \
  && install -d -o 10001 -g 10001 -m 700 /image/data /image/secrets

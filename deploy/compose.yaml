@@ -32,7 +32,7 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
       # Each is taken from the environment, if it is set there.
-      args: [BUILD_IMAGE, BINARY]
+      args: [BUILD_IMAGE, BINARY, WITH_SQL]
     command: [init, /secrets, --if-missing]
     environment:
       TRISTREAM_HOSTS: zone-a,zone-b,zone-c,${TRISTREAM_HOSTS:-}
@@ -60,6 +60,16 @@ services:
     ports: ["127.0.0.1:${TRISTREAM_PORT_C:-4569}:4567"]
     networks: { published: {}, zones: { aliases: [peer-c] } }
     volumes: ["data-c:/data", "secrets:/secrets:ro"]
+
+  # `deploy/up` starts it if the image has tristream-sql.
+  sql-worker:
+    <<: *node
+    profiles: [sql]
+    command: [sql, worker]
+    environment: { <<: *environment, TRISTREAM_ENDPOINT: "https://zone-a:4567,https://zone-b:4567,https://zone-c:4567" }
+    healthcheck: { disable: true }
+    networks: [zones]
+    volumes: ["secrets:/secrets:ro"]
 
 networks:
   # Replication, and clients in other containers.

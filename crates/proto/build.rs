@@ -15,8 +15,8 @@ const PER_RECORD_TEXT: [(&str, &[&str]); 3] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=../../proto");
-    let mut descriptors =
-        protox::compile(["tristream/v1/tristream.proto", "tristream/v1/pipelines.proto"], ["../../proto"])?;
+    let files = ["tristream", "pipelines", "applications"].map(|name| format!("tristream/v1/{name}.proto"));
+    let mut descriptors = protox::compile(files, ["../../proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
 
     for message in descriptors.file.iter_mut().flat_map(|file| &mut file.message_type) {

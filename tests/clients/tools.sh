@@ -57,3 +57,22 @@ if ((${#packages[@]})); then
     apt-get update --quiet
     apt-get install --quiet --yes --no-install-recommends "${packages[@]}"
 fi
+
+# Makes $work, which goes with the script.
+enter_scratch() {
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    # A copy, because nodes are restarted and a build may replace the original meanwhile.
+    cp "$binary" "$work/tristream"
+}
+
+# isolated [NAME=VALUE...] COMMAND...: it gets no profile, key or proxy of the user's, and no way off this
+# machine. All that it starts ends with it.
+isolated() {
+    local isolation=(--net --pid --fork --kill-child --mount-proc)
+    ((EUID == 0)) || isolation+=(--map-root-user)
+    unshare "${isolation[@]}" sh -c 'ip link set lo up && "$@"' sh env --ignore-environment \
+        PATH="$PATH" HOME="$work" LANG=C.UTF-8 PYTHONDONTWRITEBYTECODE=1 TRISTREAM_BINARY="$work/tristream" \
+        AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 AWS_DEFAULT_REGION=us-east-1 \
+        AWS_EC2_METADATA_DISABLED=true AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null "$@"
+}

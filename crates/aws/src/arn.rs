@@ -25,8 +25,12 @@ impl Region<'_> {
         arn_partition(self.0)
     }
 
+    pub fn arn(self, service: &str, kind: &str, name: &str) -> String {
+        format!("arn:{}:{service}:{}:{ACCOUNT}:{kind}/{name}", self.partition(), self.0)
+    }
+
     pub fn stream_arn(self, stream: &str) -> String {
-        format!("arn:{}:kinesis:{}:{ACCOUNT}:stream/{stream}", self.partition(), self.0)
+        self.arn("kinesis", "stream", stream)
     }
 
     pub fn consumer_arn(self, stream: &str, consumer: &str, created_ms: u64) -> String {

@@ -1,8 +1,9 @@
-//! The AWS front door: Kinesis's JSON and CBOR protocols, Firehose, Lambda's event source mappings, and what
-//! their clients need of STS, DynamoDB and CloudWatch. It translates each request onto the gateway and holds
-//! no stream logic.
+//! The AWS front door: Kinesis's JSON and CBOR protocols, Firehose, Kinesis Analytics, Lambda's event source
+//! mappings, and what their clients need of STS, DynamoDB and CloudWatch. It translates each request onto the
+//! gateway and holds no stream logic.
 
 mod address;
+mod analytics;
 mod arn;
 mod body;
 mod call;
@@ -77,6 +78,9 @@ impl AwsDoor {
         }
         if let Some(operation) = target.and_then(|target| target.strip_prefix(firehose::TARGET_PREFIX)) {
             return Box::pin(firehose::answer(self, &head, body, operation)).await;
+        }
+        if let Some(operation) = target.and_then(|target| target.strip_prefix(analytics::TARGET_PREFIX)) {
+            return Box::pin(analytics::answer(self, &head, body, operation)).await;
         }
         if lambda::takes(head.uri.path()) {
             return Box::pin(lambda::answer(self, &head, body)).await;

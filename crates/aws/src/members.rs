@@ -1,7 +1,9 @@
 //! A JSON request that is mostly a pipeline's settings: its other members are taken out one by one.
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tristream_model::pipeline::{Document, parse_document};
+use tristream_model::stream::Tags;
 
 use crate::call::Call;
 use crate::error::{ApiError, Result};
@@ -26,4 +28,15 @@ impl Members {
 /// As AWS's JSON has times.
 pub(crate) fn seconds(ms: u64) -> f64 {
     ms as f64 / 1000.0
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Tag {
+    key: String,
+    value: Option<String>,
+}
+
+pub(crate) fn tags(list: Vec<Tag>) -> Tags {
+    list.into_iter().map(|Tag { key, value }| (key, value.unwrap_or_default())).collect()
 }

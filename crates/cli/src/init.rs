@@ -13,8 +13,9 @@ use rcgen::{
 };
 use rustls::pki_types::ServerName;
 
+use crate::connection::read_secret;
 use crate::output::print;
-use crate::server::secrets::{file, read_secret};
+use crate::server::secrets::file;
 use crate::server::tls::PEER_NAME;
 
 /// Only `init` needs it, so it can be kept off the nodes.

@@ -3,28 +3,21 @@
 mod agent;
 mod bench;
 mod cluster;
-mod connection;
-mod exit;
 mod get;
 mod group;
 mod init;
 mod key;
-mod output;
 mod pipeline;
 mod put;
 mod server;
+mod sql;
 mod stream;
-mod units;
 mod up;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing::Level;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use tristream_command::{connection, exit, output, units};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -66,6 +59,8 @@ enum Command {
     Delivery(pipeline::delivery::DeliveryArgs),
     /// Have a function called with a stream's records
     Trigger(pipeline::trigger::TriggerArgs),
+    /// Query streams with SQL, and run continuous applications
+    Sql(sql::SqlArgs),
     /// Follow log files, and store each line exactly once
     Agent(agent::AgentArgs),
     /// Inspect the cluster, and take nodes out of it
@@ -80,12 +75,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let filter = EnvFilter::new(std::env::var("TRISTREAM_LOG").as_deref().unwrap_or("info,openraft=off"));
-    let colours = std::io::stderr().is_terminal();
-    // Below warnings sled logs the rows that it writes, and the access keys are among them.
-    let cap = Targets::new().with_default(Level::TRACE).with_target("sled", Level::WARN);
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colours);
-    logs.finish().with(cap).init();
+    output::start_logging();
     exit::report(run(command))
 }
 
@@ -102,6 +92,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Group(args) => group::run(args).await,
             Command::Delivery(args) => pipeline::delivery::run(args).await,
             Command::Trigger(args) => pipeline::trigger::run(args).await,
+            Command::Sql(args) => sql::run(args),
             Command::Agent(args) => agent::run(args).await,
             Command::Cluster(args) => cluster::run(args).await,
             Command::Init(args) => init::run(args),

@@ -1,4 +1,4 @@
-//! `tristream up`: three zones on this machine, as three child processes.
+//! `tristream up`: three zones on this machine, as three child processes, and a SQL worker if that is installed.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -61,15 +61,25 @@ pub async fn run(args: UpArgs) -> anyhow::Result<()> {
     let (stop, stopping) = watch::channel(false);
     let mut children = Children::new();
     for (number, zone) in zones.iter().enumerate() {
-        let (name, child, stopping) = (zone.name, spawn(zone)?, stopping.clone());
+        let (name, child, stopping) = (zone.name, spawn_zone(zone)?, stopping.clone());
         children.spawn(async move { (number, attend(name, child, stopping).await) });
     }
+    let mut worker = JoinSet::new();
+    let running = async {
+        await_start(&args, &zones, &mut children).await?;
+        if let Some(program) = crate::sql::program() {
+            let arguments = ["worker", "--endpoint", &endpoints(&zones).join(",")];
+            let child = spawn(Command::new(program).args(arguments)).context("cannot start the SQL worker")?;
+            worker.spawn(attend("sql", child, stopping));
+        }
+        supervise(&zones, &mut children).await
+    };
     let outcome = tokio::select! {
         _ = interruption => Ok(()),
-        outcome = supervise(&args, &zones, &mut children) => outcome,
+        outcome = running => outcome,
     };
     stop.send_replace(true);
-    children.join_all().await;
+    tokio::join!(worker.join_all(), children.join_all());
     outcome
 }
 
@@ -124,32 +134,35 @@ fn free_addresses(first: SocketAddr) -> anyhow::Result<Vec<SocketAddr>> {
     Ok(sockets.iter().map(TcpSocket::local_addr).collect::<Result<_, _>>()?)
 }
 
-fn spawn(zone: &Zone) -> anyhow::Result<Child> {
+fn spawn_zone(zone: &Zone) -> anyhow::Result<Child> {
     // Three zones share this machine's cores, and threads that only wait for one slow the others.
     let threads = std::thread::available_parallelism()?.get().div_ceil(3);
-    Command::new(std::env::current_exe()?)
-        .args(&zone.arguments)
-        .env(THREADS, std::env::var_os(THREADS).unwrap_or_else(|| threads.to_string().into()))
-        // The pipe closes however this process ends, so no zone is left behind.
+    let threads = std::env::var_os(THREADS).unwrap_or_else(|| threads.to_string().into());
+    spawn(Command::new(std::env::current_exe()?).args(&zone.arguments).env(THREADS, threads))
+        .with_context(|| format!("cannot start zone {}", zone.name))
+}
+
+fn spawn(command: &mut Command) -> std::io::Result<Child> {
+    command
+        // The pipe closes however this process ends, so no child is left behind.
         .arg("--stop-with-stdin")
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
-        // Ctrl-C is for this process, which then stops the zones.
+        // Ctrl-C is for this process, which then stops its children.
         .process_group(0)
         .kill_on_drop(true)
         .spawn()
-        .with_context(|| format!("cannot start zone {}", zone.name))
 }
 
-/// Relays a zone's log until it exits, and stops it when told to.
-async fn attend(zone: &str, mut child: Child, mut stopping: watch::Receiver<bool>) -> std::io::Result<ExitStatus> {
+/// Relays a child's log until it exits, and stops it when told to.
+async fn attend(name: &str, mut child: Child, mut stopping: watch::Receiver<bool>) -> std::io::Result<ExitStatus> {
     let (stdin, log) = (child.stdin.take(), child.stderr.take());
     let relay = async {
         let Some(log) = log else { return };
         let mut lines = BufReader::new(log).split(b'\n');
         while let Ok(Some(line)) = lines.next_segment().await {
-            output::note(format_args!("[{zone}] {}", String::from_utf8_lossy(&line)));
+            output::note(format_args!("[{name}] {}", String::from_utf8_lossy(&line)));
         }
     };
     let stop = async {
@@ -167,15 +180,21 @@ async fn attend(zone: &str, mut child: Child, mut stopping: watch::Receiver<bool
     }
 }
 
-async fn supervise(args: &UpArgs, zones: &[Zone], children: &mut Children) -> anyhow::Result<()> {
-    let endpoints: Vec<_> = zones.iter().map(|zone| format!("http://{}", zone.client_address)).collect();
+fn endpoints(zones: &[Zone]) -> Vec<String> {
+    zones.iter().map(|zone| format!("http://{}", zone.client_address)).collect()
+}
+
+async fn await_start(args: &UpArgs, zones: &[Zone], children: &mut Children) -> anyhow::Result<()> {
     tokio::select! {
-        () = ready(zones) => output::print(welcome(args, &endpoints))?,
+        () = ready(zones) => output::print(welcome(args, &endpoints(zones))),
         Some(ended) = children.join_next() => {
             let (number, status) = ended?;
             bail!("zone {} could not start ({}); its message is above", zones[number].name, status?);
         }
     }
+}
+
+async fn supervise(zones: &[Zone], children: &mut Children) -> anyhow::Result<()> {
     while let Some(ended) = children.join_next().await {
         let (number, status) = ended?;
         let Zone { name, arguments, .. } = &zones[number];

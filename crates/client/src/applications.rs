@@ -26,7 +26,8 @@ impl Client {
 
     /// By name.
     pub async fn list_applications(&self) -> Result<Vec<Application>> {
-        let call = |mut stub: ApplicationsStub| async move { stub.list_applications(v1::ListApplicationsRequest {}).await };
+        let call =
+            |mut stub: ApplicationsStub| async move { stub.list_applications(v1::ListApplicationsRequest {}).await };
         let listed = self.call_at(Effect::Reads, |gateway| call(gateway.applications())).await?;
         listed.applications.into_iter().map(decode).collect()
     }
@@ -64,5 +65,6 @@ impl Client {
 }
 
 fn decode(application: v1::Application) -> Result<Application> {
-    serde_json::from_str(&application.json).map_err(|error| Error::new(ErrorKind::Internal, format!("an application: {error}")))
+    serde_json::from_str(&application.json)
+        .map_err(|error| Error::new(ErrorKind::Internal, format!("an application: {error}")))
 }

@@ -14,6 +14,7 @@ use tonic::{Code, Status};
 use tower::util::BoxCloneSyncService;
 use tristream_model::{Error, ErrorKind, Result};
 use tristream_proto::v1::NewProducerRequest;
+use tristream_proto::v1::applications_client::ApplicationsClient;
 use tristream_proto::v1::pipelines_client::PipelinesClient;
 use tristream_proto::v1::tristream_client::TristreamClient;
 use tristream_proto::{MAX_MESSAGE_BYTES, error_from_status};
@@ -34,6 +35,7 @@ const FRAME_BYTES: u32 = 1 << 20;
 /// A connection, or a gateway in this process.
 type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, tonic::transport::Error>;
 pub(crate) type Stub = TristreamClient<InterceptedService<Transport, Credentials>>;
+pub(crate) type ApplicationsStub = ApplicationsClient<InterceptedService<Transport, Credentials>>;
 pub(crate) type PipelinesStub = PipelinesClient<InterceptedService<Transport, Credentials>>;
 
 /// Whether a call changes anything, which decides what a broken connection means.
@@ -75,6 +77,12 @@ impl Gateway {
     /// The connection that short calls share.
     pub fn shared(&self) -> Stub {
         self.stub(self.shared.clone())
+    }
+
+    pub fn applications(&self) -> ApplicationsStub {
+        // The list holds every application whole.
+        ApplicationsClient::with_interceptor(self.shared.clone(), self.credentials.clone())
+            .max_decoding_message_size(4 * MAX_MESSAGE_BYTES)
     }
 
     pub fn pipelines(&self) -> PipelinesStub {

@@ -22,6 +22,7 @@
 //! # }
 //! ```
 
+mod applications;
 mod client;
 mod cluster;
 mod control;

@@ -36,13 +36,23 @@ impl Gateway {
         // Below 2^53, so that any reader of JSON keeps it whole.
         let (id, now_ms) = (tristream_node::unique_id() as u64 >> 11, self.now_ms());
         let (origin, activity) = (Origin { number: 0, start: Start::Oldest }, Activity::default());
-        let application = Application { spec, id, created_ms: now_ms, updated_ms: now_ms, running: false, origin, activity };
+        let application =
+            Application { spec, id, created_ms: now_ms, updated_ms: now_ms, running: false, origin, activity };
 
         let tags = TagChange { set: [(OWNER_TAG.into(), id.to_string())].into(), remove: Vec::new() };
-        let settings = StreamChange { mode: Some(Mode::OnDemand), encryption_key: encryption_key.map(Some), tags, ..Default::default() };
-        self.as_server("CreateStream")?.create_stream(NewStream { name: application.own_stream(), shards: Some(1), settings }).await?;
+        let settings = StreamChange {
+            mode: Some(Mode::OnDemand),
+            encryption_key: encryption_key.map(Some),
+            tags,
+            ..Default::default()
+        };
+        self.as_server("CreateStream")?
+            .create_stream(NewStream { name: application.own_stream(), shards: Some(1), settings })
+            .await?;
         match self.shared.edit(vec![store(&application, None)]).await {
-            Err(error) if error.kind != ErrorKind::OutcomeUnknown => self.delete_streams_of(&application).await.and(Err(error)),
+            Err(error) if error.kind != ErrorKind::OutcomeUnknown => {
+                self.delete_streams_of(&application).await.and(Err(error))
+            }
             stored => stored.map(|()| application),
         }
     }
@@ -79,7 +89,8 @@ impl Gateway {
             Some(Start::Oldest) => start,
             Some(_) => return Err(Error::invalid("an application begins at oldest, latest or a time in the past")),
         };
-        application.origin = start.map_or(application.origin, |start| Origin { number: application.origin.number + 1, start });
+        application.origin =
+            start.map_or(application.origin, |start| Origin { number: application.origin.number + 1, start });
         (application.running, application.updated_ms) = (true, now_ms);
         self.shared.edit(vec![store(&application, Some(version))]).await.map(|()| application)
     }
@@ -95,7 +106,8 @@ impl Gateway {
         // The definition goes last, so that a deletion that is cut short can be repeated.
         self.delete_streams_of(&application).await?;
         let [reported] = self.shared.items([activity_key(name)]).await?;
-        let activity = Edit { key: activity_key(name), expected: reported.map(|item| item.version), change: Change::Remove };
+        let activity =
+            Edit { key: activity_key(name), expected: reported.map(|item| item.version), change: Change::Remove };
         let definition = Edit { change: Change::Remove, ..store(&application, Some(version)) };
         self.shared.edit(vec![definition, activity]).await.map(|()| Application { running: false, ..application })
     }
@@ -106,9 +118,16 @@ impl Gateway {
             return Err(not_found(name));
         }
         check_name("worker", &activity.worker)?;
-        activity.problem.iter_mut().for_each(|problem| problem.truncate(problem.floor_char_boundary(MAX_PROBLEM_BYTES)));
+        activity
+            .problem
+            .iter_mut()
+            .for_each(|problem| problem.truncate(problem.floor_char_boundary(MAX_PROBLEM_BYTES)));
         activity.reported_ms = self.now_ms();
-        let report = Edit { key: activity_key(name), expected: reported, change: Change::Put(encoding::encode(&activity).into()) };
+        let report = Edit {
+            key: activity_key(name),
+            expected: reported,
+            change: Change::Put(encoding::encode(&activity).into()),
+        };
         self.shared.edit(vec![Edit { change: Change::Keep, ..store(&application, Some(version)) }, report]).await
     }
 
@@ -119,9 +138,18 @@ impl Gateway {
         let (server, mut sample) = (self.as_server("GetRecords")?, Vec::new());
         for shard in server.describe_stream(&stream).await?.visible_shards().take(SAMPLED_SHARDS) {
             let (max_records, max_bytes) = (SAMPLE_RECORDS, MAX_BYTES_PER_READ / SAMPLED_SHARDS as u32);
-            let request = ReadRequest { stream: stream.clone(), shard: shard.id, start, not_before_ms: 0, max_records, max_bytes };
+            let request = ReadRequest {
+                stream: stream.clone(),
+                shard: shard.id,
+                start,
+                not_before_ms: 0,
+                max_records,
+                max_bytes,
+            };
             let page = server.read(request).await?;
-            let inside = |data: bytes::Bytes| aggregate::unpack(&data).map_or(vec![data], |all| all.into_iter().map(|it| it.data).collect());
+            let inside = |data: bytes::Bytes| {
+                aggregate::unpack(&data).map_or(vec![data], |all| all.into_iter().map(|it| it.data).collect())
+            };
             sample.push(page.records().flat_map(|record| inside(record.buffer.slice_ref(record.data))).collect());
         }
         Ok(sample)
@@ -131,7 +159,8 @@ impl Gateway {
     async fn application(&self, does: Option<Right>, name: &str) -> Result<(Application, u64, Option<u64>)> {
         check_name("application", name)?;
         self.authorise(does, Subject::Name(&own_stream(name)))?;
-        let [item, activity] = self.shared.items([ItemKey::definition(Space::Applications, name), activity_key(name)]).await?;
+        let [item, activity] =
+            self.shared.items([ItemKey::definition(Space::Applications, name), activity_key(name)]).await?;
         let item = item.ok_or_else(|| not_found(name))?;
         Ok((decode(&item, activity.as_ref())?, item.version, activity.map(|activity| activity.version)))
     }
@@ -189,7 +218,11 @@ fn activity_key(name: &str) -> ItemKey {
 
 fn store(application: &Application, expected: Option<u64>) -> Edit {
     let definition = encoding::encode(&Application { activity: Activity::default(), ..application.clone() });
-    Edit { key: ItemKey::definition(Space::Applications, &application.spec.name), expected, change: Change::Put(definition.into()) }
+    Edit {
+        key: ItemKey::definition(Space::Applications, &application.spec.name),
+        expected,
+        change: Change::Put(definition.into()),
+    }
 }
 
 fn decode(definition: &Item, activity: Option<&Item>) -> Result<Application> {

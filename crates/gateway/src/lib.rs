@@ -3,6 +3,7 @@
 
 mod access;
 mod admin;
+mod applications;
 mod directory;
 mod follow;
 mod groups;

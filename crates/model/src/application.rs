@@ -124,7 +124,11 @@ impl Spec {
         check_range("the length of an application's name", self.name.len(), 1..=MAX_NAME_CHARS)?;
         check_range("the number of outputs", self.outputs.len(), 1..=MAX_TABLES)?;
         check_range("the number of reference tables", self.references.len(), 0..=MAX_TABLES)?;
-        check_range("the lateness and the idle time-out in milliseconds", self.lateness_ms.max(self.idle_ms), 0..=u32::MAX.into())?;
+        check_range(
+            "the lateness and the idle time-out in milliseconds",
+            self.lateness_ms.max(self.idle_ms),
+            0..=u32::MAX.into(),
+        )?;
         for table in self.references.iter().chain([&self.input]) {
             check_range("the number of columns", table.layout.columns.len(), 0..=MAX_COLUMNS)?;
         }

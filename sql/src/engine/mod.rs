@@ -197,7 +197,7 @@ impl Job {
         for ((_, query, watermark), saved) in self.queries.iter_mut().zip(saved) {
             (query.closed_at, *watermark) = (saved.closed_at, saved.watermark);
             watermark.keep_only(listed);
-            for bytes in saved.rows {
+            if let Some(bytes) = saved.rows {
                 StreamReader::try_new(&bytes[..], None)?.try_for_each(|rows| query.restore(rows?))?;
             }
         }

@@ -109,13 +109,14 @@ impl Query {
         Ok(taken)
     }
 
-    async fn prepare(&self, rows: RecordBatch) -> Result<Vec<Ready>> {
+    async fn prepare(&mut self, rows: RecordBatch) -> Result<Vec<Ready>> {
+        let batches = self.before.run(rows).await?;
         let ready = |rows: RecordBatch| match &self.state {
             State::None => Ok(Ready::Results(rows)),
             State::Grouped { grouping, .. } => grouping.prepare(&rows).map(Ready::Grouped),
             State::Sliding { sliding, .. } => sliding.times(&rows).map(|times| Ready::Sliding(rows, times)),
         };
-        self.before.run(rows).await?.into_iter().map(ready).collect()
+        batches.into_iter().map(ready).collect()
     }
 
     fn is_late(&self, ready: &Ready) -> bool {

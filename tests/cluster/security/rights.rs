@@ -17,6 +17,8 @@ use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tower::ServiceExt;
 use tristream_model::access::{RULES, Secret};
+use tristream_model::application::{Activity, Output, Spec, Table};
+use tristream_model::schema::{Format, Layout};
 
 use crate::harness::*;
 
@@ -37,7 +39,7 @@ const DENIED: &str = "PERMISSION_DENIED";
 
 const TO_A_FOLDER: &str = r#"{"S3DestinationConfiguration": {"BucketARN": "arn:aws:folder:::out"}}"#;
 /// What the AWS door serves of other services than Kinesis, less the names that Kinesis has too.
-const OTHER_SERVICES: &str = "GetCallerIdentity PutMetricData \
+const OTHER_SERVICES: &str = "GetCallerIdentity PutMetricData DiscoverInputSchema \
     GetItem UpdateItem PutItem DeleteItem Scan Query \
     CreateTable DescribeTable UpdateTable DeleteTable ListTables \
     CreateDeliveryStream DescribeDeliveryStream ListDeliveryStreams UpdateDestination DeleteDeliveryStream \
@@ -51,9 +53,26 @@ fn delivery_stream(name: String) -> CreatePipelineRequest {
     CreatePipelineRequest { kind, name, settings: TO_A_FOLDER.into(), ..Default::default() }
 }
 
+/// It counts as the stream `sql.NAME`.
+fn application(name: &str) -> Spec {
+    let layout = Layout { format: Format::Text, columns: Vec::new() };
+    let output = Output { name: "out".into(), stream: "s-out".into(), delivery_stream: None, csv: false };
+    Spec {
+        name: name.into(),
+        description: String::new(),
+        code: "INSERT INTO out SELECT data FROM in".into(),
+        input: Table { name: "in".into(), stream: "s-in".into(), delivery_stream: None, layout },
+        references: Vec::new(),
+        outputs: vec![output],
+        lateness_ms: 0,
+        idle_ms: 0,
+        tags: Default::default(),
+    }
+}
+
 /// Who may make the call, and a valid request about a stream of two shards, its group `g`, or a
-/// delivery stream of the same name.
-fn case(method: &str, name: String, node: String, spare_key: String) -> (&'static [&'static str], Vec<u8>) {
+/// delivery stream or an application of the same name.
+fn case(method: &str, name: String, node: String, spare_key: String, id: u64) -> (&'static [&'static str], Vec<u8>) {
     macro_rules! case {
         ($enough:ident, $message:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
             ($enough, $message { $($field $(: $value)?,)* ..Default::default() }.encode_to_vec())
@@ -94,6 +113,18 @@ fn case(method: &str, name: String, node: String, spare_key: String) -> (&'stati
         "UpdatePipeline" => case!(ADMIN, UpdatePipelineRequest { kind, name, settings: TO_A_FOLDER.into() }),
         "DeletePipeline" => (ADMIN, PipelineName { kind, name }.encode_to_vec()),
         "PutDeliveryRecords" => case!(WRITE, PutRecordsRequest { stream, records: numbered(0..1) }),
+        "CreateApplication" => {
+            let spec_json = serde_json::json!(application(&format!("{name}-new"))).to_string();
+            (ADMIN, CreateApplicationRequest { spec_json }.encode_to_vec())
+        }
+        "DescribeApplication" => (SIGHT, ApplicationName { name }.encode_to_vec()),
+        "ListApplications" => (ANY_KEY, Vec::new()),
+        "StartApplication" => (ADMIN, StartApplicationRequest { name, start }.encode_to_vec()),
+        "StopApplication" | "DeleteApplication" => (ADMIN, ApplicationName { name }.encode_to_vec()),
+        "ReportApplication" => {
+            let activity_json = serde_json::json!(Activity { worker: "w".into(), ..Activity::default() }).to_string();
+            (ADMIN, ReportApplicationRequest { name, id, activity_json }.encode_to_vec())
+        }
         "ClusterStatus" => (CLUSTER_READ, Vec::new()),
         "DrainNode" => (CLUSTER_ADMIN, DrainNodeRequest { id: node, cancel: true }.encode_to_vec()),
         "RemoveNode" => (CLUSTER_ADMIN, RemoveNodeRequest { id: node }.encode_to_vec()),
@@ -179,7 +210,8 @@ impl Callers {
         }
         let mut keys = Vec::new();
         for grant in GRANTS {
-            keys.push((grant, cluster.new_key(grant).await));
+            let on_applications = grant.strip_suffix(":s-*").map(|right| format!(" {right}:sql.s-*"));
+            keys.push((grant, cluster.new_key(&(grant.to_owned() + &on_applications.unwrap_or_default())).await));
         }
         Self { strangers, keys }
     }
@@ -199,6 +231,8 @@ async fn every_grpc_call_needs_a_valid_key_with_enough_rights() {
     let (admin, channel, callers) = (cluster.admin(0).await, channel(&cluster).await, Callers::of(&cluster).await);
     let node = admin.cluster_status().await.unwrap().nodes.remove(0).id;
     let spare_key = admin.create_key("", Vec::new()).await.unwrap().id;
+    create(&admin, "s-in", 1).await;
+    create(&admin, "s-out", 1).await;
     for (number, (service, method)) in methods().into_iter().enumerate() {
         let (stream, path) = (format!("s-{number}"), format!("/{service}/{method}"));
         create(&admin, &stream, 2).await;
@@ -206,13 +240,17 @@ async fn every_grpc_call_needs_a_valid_key_with_enough_rights() {
         if service.ends_with("Pipelines") {
             admin.create_pipeline(delivery_stream(stream.clone())).await.unwrap();
         }
+        let id = match service.ends_with("Applications") {
+            true => admin.create_application(&application(&stream)).await.unwrap().id,
+            false => 0,
+        };
         let before = admin.describe_stream(&stream).await.unwrap();
-        let (enough, request) = case(&method, stream.clone(), node.clone(), spare_key.clone());
+        let (enough, request) = case(&method, stream.clone(), node.clone(), spare_key.clone(), id);
         for stranger in &callers.strangers {
             assert_eq!(call(&channel, &path, stranger, &request).await, UNAUTHENTICATED, "{path} with {stranger:?}");
         }
         // A caller without rights does not learn whether the stream exists.
-        let (_, about_no_stream) = case(&method, "s-none".into(), node.clone(), spare_key.clone());
+        let (_, about_no_stream) = case(&method, "s-none".into(), node.clone(), spare_key.clone(), id);
         for (grant, key) in callers.keys.iter().filter(|(grant, _)| !enough.contains(grant)) {
             for request in [&request, &about_no_stream] {
                 assert_eq!(call(&channel, &path, &token(key, 0), request).await, DENIED, "{path} with {grant:?}");

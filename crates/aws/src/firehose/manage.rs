@@ -1,6 +1,5 @@
 //! The operations that create, change and delete a delivery stream.
 
-use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use tristream_gateway::{NewPipeline, PipelineChange};
 use tristream_model::catalog::TagChange;
@@ -10,21 +9,10 @@ use tristream_model::stream::Tags;
 use super::Result;
 use crate::call::Call;
 use crate::error::ApiError;
-use crate::members::Members;
+use crate::members::{Members, tags};
 
 pub(super) const NAME: &str = "DeliveryStreamName";
 pub(super) const DESTINATION_ID: &str = "destinationId-000000000001";
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Tag {
-    key: String,
-    value: Option<String>,
-}
-
-fn tags(list: Vec<Tag>) -> Tags {
-    list.into_iter().map(|Tag { key, value }| (key, value.unwrap_or_default())).collect()
-}
 
 pub(super) async fn create(call: &Call<'_>) -> Result<Json> {
     let mut members = Members::of(call)?;

@@ -9,6 +9,8 @@ use hex::FromHex;
 use tristream_model::access::AccessKey;
 use tristream_node::MasterKey;
 
+use crate::connection::{ADMIN_KEY_VARIABLE, read_secret};
+
 /// The files of a secrets folder, as `tristream init` writes them.
 pub mod file {
     pub const CA_CERTIFICATE: &str = "ca.pem";
@@ -20,8 +22,6 @@ pub mod file {
     pub const MASTER_KEY: &str = "master.key";
 }
 
-/// A variable and no flag, because every user of a machine can read a process's flags.
-pub const ADMIN_KEY_VARIABLE: &str = "TRISTREAM_ADMIN_KEY";
 const HOW_TO_MAKE_THEM: &str = "run `tristream init DIR`, and start with --secrets-dir DIR";
 
 #[derive(Debug, Clone, Args)]
@@ -127,10 +127,4 @@ pub fn missing_keys(listen: SocketAddr) -> anyhow::Error {
     anyhow::anyhow!(
         "{listen} is not a loopback address, and the cluster has no access keys: set {ADMIN_KEY_VARIABLE}=ID:SECRET, or {HOW_TO_MAKE_THEM}"
     )
-}
-
-/// One line of text, as any editor may have saved it.
-pub fn read_secret(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
 }

@@ -186,7 +186,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    super::secrets::read_secret(path).map(String::into_bytes)
+    crate::connection::read_secret(path).map(String::into_bytes)
 }
 
 fn roots(files: &PeerFiles) -> Result<Arc<RootCertStore>> {

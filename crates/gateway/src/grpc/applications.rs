@@ -20,7 +20,10 @@ impl Applications for Service {
         answer(async { gateway.describe_application(&request.name).await.map(application) }).await
     }
 
-    async fn list_applications(&self, request: Request<v1::ListApplicationsRequest>) -> Answer<v1::ListApplicationsResponse> {
+    async fn list_applications(
+        &self,
+        request: Request<v1::ListApplicationsRequest>,
+    ) -> Answer<v1::ListApplicationsResponse> {
         let (gateway, _) = admitted(request)?;
         answer(async {
             let applications = gateway.list_applications().await?.into_iter().map(application).collect();
@@ -48,9 +51,18 @@ impl Applications for Service {
         answer(async { gateway.delete_application(&request.name).await.map(application) }).await
     }
 
-    async fn report_application(&self, request: Request<v1::ReportApplicationRequest>) -> Answer<v1::ReportApplicationResponse> {
+    async fn report_application(
+        &self,
+        request: Request<v1::ReportApplicationRequest>,
+    ) -> Answer<v1::ReportApplicationResponse> {
         let (gateway, v1::ReportApplicationRequest { name, id, activity_json }) = admitted(request)?;
-        answer(async { gateway.report_application(&name, id, parse(&activity_json)?).await.map(|()| v1::ReportApplicationResponse {}) }).await
+        answer(async {
+            gateway
+                .report_application(&name, id, parse(&activity_json)?)
+                .await
+                .map(|()| v1::ReportApplicationResponse {})
+        })
+        .await
     }
 }
 

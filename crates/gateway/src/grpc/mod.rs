@@ -1,5 +1,6 @@
 //! The native front door: `proto/`'s service, with health and reflection.
 
+mod applications;
 mod convert;
 mod groups;
 mod intake;
@@ -16,6 +17,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tower::ServiceExt;
 use tristream_model::Error;
+use tristream_proto::v1::applications_server::ApplicationsServer;
 use tristream_proto::v1::pipelines_server::PipelinesServer;
 use tristream_proto::v1::tristream_server::{SERVICE_NAME, TristreamServer};
 use tristream_proto::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES, status_from_error};
@@ -44,6 +46,7 @@ impl GrpcDoor {
         };
         let routes = Routes::new(TristreamServer::new(service::Service).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(PipelinesServer::new(service::Service).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(ApplicationsServer::new(service::Service))
             .add_service(health_service)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)

@@ -185,7 +185,7 @@ impl Gateway {
         vetted.map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?
     }
 
-    async fn require(&self, operation: &str, stream: &str) -> Result<()> {
+    pub(crate) async fn require(&self, operation: &str, stream: &str) -> Result<()> {
         self.admitted_for(operation)?.look_up(None, stream, deadline()).await.map(drop)
     }
 

@@ -66,7 +66,8 @@ pub const RULES: &[Rule] = rules! {
     Need::Sight =>
         DescribeStream, DescribeStreamSummary, ListShards, DescribeStreamConsumer, ListStreamConsumers,
         ListTagsForStream, ListTagsForResource, ListGroups as [DescribeStream],
-        DescribePipeline, DescribeDeliveryStream, ListTagsForDeliveryStream, GetEventSourceMapping, ListTags;
+        DescribePipeline, DescribeDeliveryStream, ListTagsForDeliveryStream, GetEventSourceMapping, ListTags,
+        DescribeApplication;
     Need::Stream(Admin) =>
         CreateStream, DeleteStream, IncreaseStreamRetentionPeriod, DecreaseStreamRetentionPeriod,
         SplitShard, MergeShards, UpdateShardCount, UpdateStreamMode, UpdateMaxRecordSize,
@@ -78,6 +79,7 @@ pub const RULES: &[Rule] = rules! {
         CreateDeliveryStream, UpdateDestination, DeleteDeliveryStream, TagDeliveryStream, UntagDeliveryStream,
         StartDeliveryStreamEncryption, StopDeliveryStreamEncryption,
         CreateEventSourceMapping, UpdateEventSourceMapping, DeleteEventSourceMapping,
+        CreateApplication, StartApplication, StopApplication, DeleteApplication, ReportApplication,
         SetShardCount as [UpdateShardCount],
         UpdateStream as [
             UpdateStream, UpdateStreamMode, UpdateMaxRecordSize, IncreaseStreamRetentionPeriod,
@@ -86,7 +88,9 @@ pub const RULES: &[Rule] = rules! {
         ];
     Need::AnyKey =>
         ListStreams, DescribeLimits, DescribeAccountSettings, GetCallerIdentity, NewProducer, ServerReflectionInfo,
-        ListPipelines, ListDeliveryStreams, ListEventSourceMappings, ListTables, PutMetricData;
+        ListPipelines, ListDeliveryStreams, ListEventSourceMappings, ListTables, PutMetricData,
+        // Discovery reads a stream, and checks that right as GetRecords does.
+        ListApplications, DiscoverInputSchema;
     Need::Cluster(Read) => ClusterStatus, Metrics;
     Need::Cluster(Admin) => UpdateAccountSettings, CreateKey, ListKeys, RevokeKey, DrainNode, RemoveNode;
 };

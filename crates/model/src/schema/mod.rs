@@ -53,6 +53,17 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn sql_type(self) -> &'static str {
+        match self {
+            Self::Bool => "BOOLEAN",
+            Self::Int => "BIGINT",
+            Self::Float => "DOUBLE",
+            Self::Text => "VARCHAR",
+            Self::Date => "DATE",
+            Self::Timestamp => "TIMESTAMP",
+        }
+    }
+
     /// A length or a precision in brackets is not enforced.
     pub fn of_sql_type(name: &str) -> Option<Self> {
         Some(match name.split('(').next()?.trim().to_uppercase().as_str() {

@@ -202,17 +202,22 @@ fn csv_format(shards: &[Vec<&str>], has_header: Option<bool>) -> Result<Format> 
     let rows = shards.iter().map(Vec::len).sum::<usize>();
     let split = |separator: u8| {
         let (mut fields, mut widths) = (CsvFields::new(separator), BTreeMap::<usize, usize>::new());
-        shards.iter().flatten().for_each(|row| *widths.entry(fields.of(row).map_or(0, |it| it.len())).or_default() += 1);
+        shards
+            .iter()
+            .flatten()
+            .for_each(|row| *widths.entry(fields.of(row).map_or(0, |it| it.len())).or_default() += 1);
         let (width, count) = widths.into_iter().max_by_key(|(_, count)| *count)?;
         ((2..=MAX_COLUMNS).contains(&width) && 3 * count >= 2 * rows).then_some((count, separator, width))
     };
-    let (_, separator, width) = SEPARATORS.into_iter().rev().filter_map(split).max_by_key(|it| it.0).unwrap_or((0, 0, 1));
+    let (_, separator, width) =
+        SEPARATORS.into_iter().rev().filter_map(split).max_by_key(|it| it.0).unwrap_or((0, 0, 1));
 
     let mut fields = CsvFields::new(separator);
     let mut owned = |row: &&str| -> Option<Vec<String>> {
         Some(fields.of(row).ok().filter(|it| it.len() == width)?.iter().map(|field| field.trim().to_owned()).collect())
     };
-    let shards: Vec<Vec<Vec<String>>> = shards.iter().map(|rows| rows.iter().filter_map(&mut owned).collect()).collect();
+    let shards: Vec<Vec<Vec<String>>> =
+        shards.iter().map(|rows| rows.iter().filter_map(&mut owned).collect()).collect();
     let tally = |rows: &mut dyn Iterator<Item = &Vec<String>>, at: usize| {
         let mut tally = Tally::default();
         rows.for_each(|row| tally.count_field(&row[at], separator));

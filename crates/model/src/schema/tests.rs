@@ -19,7 +19,8 @@ fn second_column(values: &[&'static str]) -> (Spelling, Value<'static>) {
 
 #[test]
 fn json_columns_widen_appear_late_and_nest() {
-    let records = [r#"{"n": 1, "at": "2026-01-31T09:00:00+01:00"}"#, "garbage", r#"{"n": 1.5, "a": {"b": true, "c": [1]}}"#];
+    let records =
+        [r#"{"n": 1, "at": "2026-01-31T09:00:00+01:00"}"#, "garbage", r#"{"n": 1.5, "a": {"b": true, "c": [1]}}"#];
     let layout = layout(&records);
     assert_eq!(kinds(&layout), [("n", Kind::Float), ("at", Kind::Timestamp), ("a.b", Kind::Bool), ("a.c", Kind::Text)]);
     assert_eq!(layout.columns[1].json_value(r#""1970-01-01T01:00:01+01:00""#), Ok(Value::Timestamp(1_000_000)));
@@ -45,7 +46,8 @@ fn csv_is_the_same_whatever_its_separator_and_quoting() {
 #[test]
 fn dates_and_numbers_are_read_as_they_are_spelled_or_called_ambiguous() {
     let date = Value::Date(31);
-    for values in [["1970-02-01"; 2], ["1970/02/01"; 2], ["1 Feb 1970"; 2], ["February 1, 1970"; 2], ["01.02.1970"; 2]] {
+    for values in [["1970-02-01"; 2], ["1970/02/01"; 2], ["1 Feb 1970"; 2], ["February 1, 1970"; 2], ["01.02.1970"; 2]]
+    {
         assert_eq!(second_column(&values).1, date, "{values:?}");
     }
     assert_eq!(second_column(&["01/02/1970", "13/02/1970"]), (Spelling::DayFirst, date.clone()));

@@ -1,0 +1,98 @@
+//! Kinesis Analytics for SQL: the calls that create, run and delete an application, and discover a schema.
+
+mod applications;
+mod schema;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Response, StatusCode};
+use serde::Deserialize;
+use serde_json::json;
+use tristream_model::{Start, quoted};
+use uuid::Uuid;
+
+use crate::call::Call;
+use crate::error::{ApiError, Code, Result};
+use crate::operations::MAX_CONTROL_BODY_BYTES;
+use crate::reply::{self, ReplyBody};
+use crate::{AwsDoor, arn, body};
+
+pub(crate) const TARGET_PREFIX: &[u8] = b"KinesisAnalytics_20150814.";
+
+const SERVED: [&str; 7] = [
+    "CreateApplication",
+    "DescribeApplication",
+    "ListApplications",
+    "StartApplication",
+    "StopApplication",
+    "DeleteApplication",
+    "DiscoverInputSchema",
+];
+
+pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B, operation: &[u8]) -> Response<ReplyBody>
+where
+    B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
+{
+    let serving = async {
+        let Some(name) = SERVED.into_iter().find(|name| name.as_bytes() == operation) else {
+            body::drain(body);
+            let (asked, served) = (quoted(&String::from_utf8_lossy(operation)), SERVED.join(", "));
+            let message = format!("Tristream does not support {asked}. Of Kinesis Analytics it serves {served}.");
+            return Err(ApiError::new(Code::UnsupportedOperation, message));
+        };
+        let call = &Call::receive(door, head, body, ("kinesisanalytics", name), MAX_CONTROL_BODY_BYTES).await?;
+        match name {
+            "CreateApplication" => applications::create(call, input(call)?).await,
+            "DescribeApplication" => applications::describe(call, input(call)?).await,
+            "ListApplications" => applications::list(call, input(call)?).await,
+            "StartApplication" => applications::start(call, input(call)?).await,
+            "StopApplication" => applications::stop(call, input(call)?).await,
+            "DeleteApplication" => applications::delete(call, input(call)?).await,
+            _ => schema::discover(call, input(call)?).await,
+        }
+    };
+    let (status, reply) = match serving.await {
+        Ok(reply) => (StatusCode::OK, reply),
+        Err(ApiError { code, message }) => (code.status(), json!({ "__type": code.name(), "message": message })),
+    };
+    reply::whole(Uuid::new_v4(), status, "application/x-amz-json-1.1", reply.to_string().into())
+}
+
+/// The shapes deny unknown members, so that what is not supported is refused by name.
+fn input<T: serde::de::DeserializeOwned>(call: &Call<'_>) -> Result<T> {
+    let refusal = |error| ApiError::invalid(format!("Tristream does not support this request: {error}"));
+    serde_json::from_slice(call.body()).map_err(refusal)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct StartingPosition {
+    input_starting_position: Option<Position>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum Position {
+    Now,
+    TrimHorizon,
+    LastStoppedPoint,
+}
+
+impl StartingPosition {
+    /// `None` goes on where the application left off.
+    fn start(&self) -> Option<Start> {
+        match self.input_starting_position.as_ref()? {
+            Position::Now => Some(Start::Latest),
+            Position::TrimHorizon => Some(Start::Oldest),
+            Position::LastStoppedPoint => None,
+        }
+    }
+}
+
+/// The name in a stream's or a delivery stream's ARN, and whether it is a delivery stream's.
+fn stream_in(arn: &str) -> Result<(String, bool)> {
+    match arn.split_once(":deliverystream/").filter(|(head, _)| head.contains(":firehose:")) {
+        Some((_, name)) => Ok((name.into(), true)),
+        None => Ok((arn::stream(arn)?.into(), false)),
+    }
+}

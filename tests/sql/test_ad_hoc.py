@@ -1,0 +1,144 @@
+"""Queries over what a stream holds: its columns, the output, and bad input."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from aws_kinesis_agg.aggregator import AggRecord
+
+PEOPLE = [{"name": "Ann", "age": 30, "home": {"city": "Oslo"}}, {"name": "=cmd()", "age": None}]
+
+
+def test_a_table_json_and_csv(lab, name):
+    query = f'SELECT name, AGE, "home.city" AS city FROM {lab.stream(name, PEOPLE)}'
+    table = [line.split() for line in lab.output("sql", query).splitlines()]
+    assert table == [["name", "age", "city"], ["Ann", "30", "Oslo"], ["=cmd()", "NULL", "NULL"]]
+    assert lab.rows(query)[1] == {"name": "=cmd()", "age": None, "city": None}
+    assert lab.output("sql", "--csv", query) == "name,age,city\nAnn,30,Oslo\n'=cmd(),,\n"
+    assert lab.output("sql", "--csv", query + " WHERE age > 99") == "name,age,city\n"
+
+
+def test_a_records_own_columns_and_a_condition_on_arrival_time(lab, name):
+    lab.stream(name, [{"n": number} for number in range(100)], shards=3)
+    lab.put(name, [{"n": number} for number in range(100, 110)])
+    rows = lab.rows(f"SELECT n, partition_key, shard_id, sequence_number, arrival_time, data FROM {name} ORDER BY n")
+    stored = {it["sequence_number"]: it for it in map(json.loads, lab.output("get", name, "--json").splitlines())}
+    assert len(rows) == len(stored) == 110
+    assert all(stored[row["sequence_number"]]["data"] == row["data"] for row in rows)
+    since = min(row["arrival_time"] for row in rows[100:])
+    assert lab.rows(f"SELECT count(*) AS n FROM {name} WHERE arrival_time >= '{since}'") == [{"n": 10}]
+    assert lab.rows(f"SELECT count(*) AS n FROM {name} WHERE arrival_time < '{since}'") == [{"n": 100}]
+    assert lab.rows(f"SELECT count(*) AS n FROM {name} WHERE arrival_time > now() + INTERVAL '1' DAY") == [{"n": 0}]
+
+
+def test_two_streams_join_and_closed_shards_count(lab, name):
+    lab.stream(name, [{"k": number % 3} for number in range(30)])
+    lab.output("stream", "resize", name, "2")
+    lab.put(name, [{"k": 0}] * 5)
+    lab.stream(f"{name}-names", [{"k": 0, "label": "zero"}])
+    assert lab.rows(f'SELECT label, count(*) AS n FROM {name} JOIN "{name}-names" USING (k) GROUP BY 1') == [
+        {"label": "zero", "n": 15}
+    ]
+
+
+def test_fractions_and_fields_that_come_late_count(lab, name):
+    lab.stream(name, [{"v": 1}] * 6000 + [{"v": 0.5, "late": "yes"}])
+    assert lab.rows(f"SELECT sum(v) AS total FROM {name}") == [{"total": 6000.5}]
+    assert lab.rows(f"SELECT count(late) AS n FROM {name}") == [{"n": 1}]
+    assert lab.rows(f"SELECT * FROM {name} LIMIT 1") == [{"v": 1, "late": None}]
+
+
+def test_long_whole_numbers_stay_exact(lab, name):
+    lab.stream(name, [{"id": 2**62 + 1}])
+    assert lab.rows(f"SELECT id FROM {name}") == [{"id": 2**62 + 1}]
+
+
+def test_aggregates_are_unpacked(lab, name):
+    packed = AggRecord()
+    for number in range(3):
+        packed.add_user_record(f"key-{number}", json.dumps({"n": number}))
+    lab.kinesis.put_record(StreamName=lab.stream(name, shards=2), PartitionKey="a", Data=packed.get_contents()[2])
+    assert lab.rows(f"SELECT partition_key AS k, n FROM {name}") == [{"k": f"key-{n}", "n": n} for n in range(3)]
+
+
+def test_records_that_do_not_parse_or_fit_are_counted_and_named(lab, name):
+    lab.stream(name, [{"v": 1}, "{broken", {"v": "many"}, {"v": 2}])
+    ended = lab.run("sql", "--json", "--columns=v BIGINT", f"SELECT sum(v) AS total FROM {name}")
+    assert json.loads(ended.stdout) == {"total": 3}
+    assert all(part in ended.stderr.decode() for part in ["2 records", "not one JSON object", "many"])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["day,city,price", "2026-01-31,Oslo,1.5", "2026-02-01,Rome,2"],
+        ["\ufeffDAY;City;Price\r", "31.01.2026;Oslo;1,5\r", "01.02.2026;Rome;2\r", "\r"],
+        ['"day"\t"city"\t"price"', '"01/31/2026"\t"Oslo"\t"1.5"', '"02/01/2026"\t"Rome"\t"2"'],
+        ["day | city | price", "31 Jan 2026|Oslo|1.50", "1 Feb 2026|Rome|2"],
+    ],
+)
+def test_csv_as_people_save_it(lab, name, lines):
+    query = f"SELECT max(day) AS last, sum(price) AS total, min(city) AS first FROM {lab.stream(name, lines, shards=2)}"
+    assert lab.rows(query) == [{"last": "2026-02-01", "total": 3.5, "first": "Oslo"}]
+
+
+def test_csv_without_a_header_takes_declared_columns(lab, name):
+    lab.stream(name, ["a,1", "b,2"])
+    assert lab.rows(f"SELECT sum(n) AS total FROM {name}", "--columns=k TEXT, n BIGINT") == [{"total": 3}]
+
+
+def test_a_date_that_reads_two_ways_is_refused_with_its_cause(lab, name):
+    lab.stream(name, ["day,n", "01/02/2026,1", "03/04/2026,2"])
+    assert "01/02/2026" in lab.refusal(f"SELECT max(day) FROM {name}")
+    assert lab.rows(f"SELECT sum(n) AS total FROM {name}") == [{"total": 3}]
+
+
+@pytest.mark.parametrize(
+    ("query", "marked"),
+    [("SELECT name\nFROM {} WHERE age >> > 3", "> 3"), ("SELECT name,\n  height FROM {}", "height")],
+)
+def test_an_error_shows_its_place(lab, name, query, marked):
+    *message, line, mark = lab.refusal(query.format(lab.stream(name, PEOPLE))).splitlines()
+    assert "line 2" in " ".join(message)
+    assert line[mark.index("^") :].startswith(marked)
+
+
+def test_what_cannot_end_is_refused_when_following(lab, name):
+    lab.stream(name, PEOPLE)
+    for query in ["SELECT count(*) FROM {}", "SELECT * FROM {} ORDER BY age"]:
+        assert "never ends" in lab.refusal("--follow", query.format(name))
+
+
+def test_a_query_reaches_no_file(lab, name, tmp_path):
+    secret, copy = tmp_path / "secret.csv", tmp_path / "copy.csv"
+    secret.write_text("word\nswordfish\n")
+    lab.stream(name, PEOPLE)
+    for query in [
+        f"SELECT * FROM '{secret}'",
+        f"SELECT * FROM read_csv('{secret}')",
+        f"CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{secret}'",
+        f"COPY {name} TO '{copy}'",
+        f"SELECT * INTO other FROM {name}",
+        "SET datafusion.catalog.location = '/'",
+    ]:
+        assert "swordfish" not in lab.refusal(query)
+    assert not copy.exists()
+
+
+def test_a_query_has_its_callers_rights_and_a_memory_limit(lab, name):
+    lab.stream(name, [{"n": number} for number in range(3000)])
+    assert "may not" in lab.refusal(f"SELECT * FROM {name}", key=lab.new_key(f"write:{name}"))
+    assert lab.run("sql", f"SELECT * FROM {name}", key=lab.new_key(f"read:{name}")).returncode == 0
+    greedy = f"SELECT a.n, b.n, count(*) FROM {name} a, {name} b GROUP BY 1, 2"
+    assert "--memory-limit" in lab.refusal("--memory-limit=8MiB", greedy)
+
+
+def test_the_program_is_found_on_the_path_or_else_its_installation_is_explained(tmp_path):
+    installed = os.environ["TRISTREAM_BINARY"]
+    alone = shutil.copy(installed, tmp_path)
+    found = subprocess.run([alone, "sql", "--help"], env={"PATH": os.path.dirname(installed)}, capture_output=True)
+    assert b"--follow" in found.stdout
+    missing = subprocess.run([alone, "sql", "SELECT 1"], env={}, capture_output=True)
+    assert (missing.returncode, b"cargo install --locked --path sql" in missing.stderr) == (1, True)
