@@ -22,7 +22,7 @@ pub fn modernise(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>, Mista
             }
             Token::LParen => {
                 open.push(previous);
-                (if is_word(previous, "STAGGER") { Vec::new() } else { vec![Token::LParen] }, 1)
+                (vec![Token::LParen], 1)
             }
             Token::RParen => {
                 open.pop();
@@ -32,7 +32,10 @@ pub fn modernise(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>, Mista
                 (vec![first.token.clone()], 2)
             }
             _ if begins(&["BY"]) && is_inside("STEP") => (vec![Token::Comma], 1),
-            _ if begins(&["WINDOWED", "BY", "STAGGER"]) => (vec![word("GROUP"), word("BY")], 3),
+            _ if begins(&["WINDOWED", "BY", "STAGGER"]) && rest.get(3).is_some_and(|it| it.token == Token::LParen) => {
+                open.push(&rest[2].token);
+                (vec![word("GROUP"), word("BY")], 4)
+            }
             _ if begins(&["PARTITION", "BY"]) && is_inside("STAGGER") => (Vec::new(), 2),
             _ if begins(&["RANGE"]) && is_inside("STAGGER") => {
                 let comma = (*previous != Token::LParen).then_some(Token::Comma);
