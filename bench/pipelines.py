@@ -20,7 +20,8 @@ from side_by_side import OURS, Figures
 
 ROOT = OUTPUT / "delivered"
 FUNCTION_PORT = 4700
-STORED_MIB = 1024
+STORED_MIB = 2048
+PARTITIONED_MIB = 1024
 PARTITIONS = 500
 PUTS_PER_SECOND = 200
 
@@ -91,7 +92,7 @@ def open_partitions(pace: Pace) -> Figures:
         (settings := cluster.folder / "settings").write_text(
             json.dumps({"ExtendedS3DestinationConfiguration": destination})
         )
-        report = cluster.bench(60, f"put --keep --stream s --total {STORED_MIB}MiB --lines", lines)
+        report = cluster.bench(60, f"put --keep --stream s --total {PARTITIONED_MIB}MiB --lines", lines)
         stored = report["put"]["records_stored"] * len(records[0])
         yield f"{row}: MiB of memory before", OURS, cluster.memory_mib()
         for _ in range(pace.runs):

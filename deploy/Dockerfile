@@ -13,6 +13,8 @@ RUN install -D "${BINARY:-target/release/tristream}" /image/usr/local/bin/tristr
  && for library in $(ldd /image/usr/local/bin/tristream | grep -o '/[^ ]*'); do \
         install -D "$library" "/image$library" || exit; \
     done \
+ && roots=/etc/ssl/certs/ca-certificates.crt \
+ && if [ -e "$roots" ]; then install -D -m 644 "$roots" "/image$roots"; fi \
  && install -d -o 10001 -g 10001 -m 700 /image/data /image/secrets
 
 FROM scratch

@@ -17,17 +17,19 @@ use super::budget::Held;
 use super::{Effort, Health, LEASE, Share, Stop, compute, now_ms};
 
 /// Progress is stored in the background this often, so that a checkpoint delays no record.
-const SAVE_EVERY: Duration = Duration::from_millis(200);
+const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// What a record costs in memory beyond its key and data.
 const RECORD_OVERHEAD_BYTES: usize = 256;
 /// How long a call that is under way may go on after a hand-over is asked for.
 const OVERTIME: Duration = LEASE.saturating_sub(Duration::from_secs(2));
 
+type Filter = Arc<dyn Fn(&UserRecord) -> bool + Send + Sync>;
+
 pub(crate) struct Reading {
     /// Whether aggregates are unpacked.
     pub unpack: bool,
     /// Records that it refuses are skipped.
-    pub filter: Option<Arc<dyn Fn(&UserRecord) -> bool + Send + Sync>>,
+    pub filter: Option<Filter>,
     /// What a record counts towards a batch's size.
     pub size: fn(&UserRecord) -> usize,
 }

@@ -44,7 +44,7 @@ enum Sink {
     Objects,
     Search(search::Search),
     Endpoint(endpoint::Endpoint),
-    Warehouse(warehouse::Loader),
+    Warehouse(Box<warehouse::Loader>),
 }
 
 impl Plan {
@@ -57,7 +57,7 @@ impl Plan {
                 Sink::Endpoint(endpoint::Endpoint { host: permit.host(&settings.url)?, settings })
             }
             Destination::Warehouse(table) => {
-                Sink::Warehouse(warehouse::Loader::new(permit.host(&table.server)?, table))
+                Sink::Warehouse(Box::new(warehouse::Loader::new(permit.host(&table.server)?, table)))
             }
         };
         let needs_glue = matches!(
