@@ -20,6 +20,8 @@ RUN built=${BINARY:-target/release/tristream} \
  && for library in $(ldd /image/usr/local/bin/* | grep -o '\s/[^ ]*'); do \
         install -D "$library" "/image$library" || exit; \
     done \
+ && roots=/etc/ssl/certs/ca-certificates.crt \
+ && if [ -e "$roots" ]; then install -D -m 644 "$roots" "/image$roots"; fi \
  && install -d -o 10001 -g 10001 -m 700 /image/data /image/secrets
 
 FROM scratch
