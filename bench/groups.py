@@ -21,7 +21,10 @@ def group_read(pace: Pace) -> Figures:
         return stored_bytes / MIB / timed(lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True))
 
     with three_zones() as cluster:
-        for name, size, shards, total in [("1 KiB, 4 shards", 1024, 4, "2GiB"), ("100 B, 64 shards", 100, 64, "400MiB")]:
+        for name, size, shards, total in [
+            ("1 KiB, 4 shards", 1024, 4, "2GiB"),
+            ("100 B, 64 shards", 100, 64, "400MiB"),
+        ]:
             shape = f"--record-size {size} --shards {shards} --in-flight 128 --total {total}"
             stored = cluster.bench(60, f"put --keep --stream s{size}", shape)["put"]["records_stored"] * size
             rate(cluster, stored, f"s{size}")
@@ -70,7 +73,11 @@ def hand_over(pace: Pace) -> Figures:
                 for fate, sent in [("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)]:
                     began = time.perf_counter()
                     member = join(f"{fate}-{run}")
-                    yield "A new member, from its start to its first record: ms", OURS, 1000 * (time.perf_counter() - began)
+                    yield (
+                        "A new member, from its start to its first record: ms",
+                        OURS,
+                        1000 * (time.perf_counter() - began),
+                    )
                     time.sleep(1 + run / 7)
                     began = time.perf_counter()
                     os.kill(member.pid, sent)

@@ -34,7 +34,11 @@ pub async fn run(client: &Client, sql: &Text, options: &Options, printer: &mut P
             let mut rows = start(client, sql, options, tables, &misfits).await?;
             while let Some(batch) = rows.try_next().await? {
                 held_bytes += batch.get_array_memory_size();
-                if is_guess { held.push(batch) } else { printer.print(&batch)? }
+                if is_guess {
+                    held.push(batch)
+                } else {
+                    printer.print(&batch)?
+                }
                 if is_guess && (held_bytes > HELD_BYTES || misfits.count() > 0) {
                     return Ok(false);
                 }
@@ -56,13 +60,22 @@ pub async fn run(client: &Client, sql: &Text, options: &Options, printer: &mut P
 
 pub fn report(misfits: &Misfits) {
     if misfits.count() > 0 {
-        note(format_args!("warning: {} could not be read, and left out. The first:", counted(misfits.count(), "record")));
+        note(format_args!(
+            "warning: {} could not be read, and left out. The first:",
+            counted(misfits.count(), "record")
+        ));
         misfits.first().iter().for_each(|line| note(format_args!("  {}", printable(line))));
     }
 }
 
 /// The first batch may be empty, and only give the columns.
-async fn start(client: &Client, sql: &Text, options: &Options, tables: Vec<Arc<Table>>, misfits: &Arc<Misfits>) -> Result<Rows> {
+async fn start(
+    client: &Client,
+    sql: &Text,
+    options: &Options,
+    tables: Vec<Arc<Table>>,
+    misfits: &Arc<Misfits>,
+) -> Result<Rows> {
     let mut script = sql.script(&tables.iter().flat_map(|table| table.names()).collect::<Vec<_>>(), false)?;
     if !script.windows.is_empty() {
         let results = windowed(client, sql, options, tables, misfits).await?;
@@ -80,11 +93,18 @@ async fn start(client: &Client, sql: &Text, options: &Options, tables: Vec<Arc<T
 }
 
 /// With no watermark, so that no row is late.
-async fn windowed(client: &Client, sql: &Text, options: &Options, tables: Vec<Arc<Table>>, misfits: &Misfits) -> Result<Vec<RecordBatch>> {
+async fn windowed(
+    client: &Client,
+    sql: &Text,
+    options: &Options,
+    tables: Vec<Arc<Table>>,
+    misfits: &Misfits,
+) -> Result<Vec<RecordBatch>> {
     let setup = options.setup(client, sql, tables, &[None], true)?;
     let stream = setup.input.stream.clone();
     let (mut job, mut harvest) = (Job::new(setup).await?, Harvest::default());
-    let mut subscription = client.subscribe(&stream, SubscribeOptions { stop_at_tip: true, ..Default::default() }).await?;
+    let mut subscription =
+        client.subscribe(&stream, SubscribeOptions { stop_at_tip: true, ..Default::default() }).await?;
     while let Some(page) = subscription.next().await? {
         job.take(page, &mut harvest).await?;
         for (record, reject) in harvest.rejects.drain(..) {

@@ -111,7 +111,13 @@ async fn query(cli: &Cli, sql: &str) -> Result<()> {
     let is_query = declared.is_empty() && matches!(&statements[..], [only] if only.into.is_none());
     ensure!(is_query, "give one query; INSERT and pumps belong in an application: tristream sql app create");
     let client = cli.connection.connect().await?;
-    let mut printer = Printer::new(if cli.json { Style::Json } else if cli.csv { Style::Csv } else { Style::Table });
+    let mut printer = Printer::new(if cli.json {
+        Style::Json
+    } else if cli.csv {
+        Style::Csv
+    } else {
+        Style::Table
+    });
     match cli.follow {
         true => follow::run(&client, &text, &cli.options, cli.from, &mut printer).await,
         false => ad_hoc::run(&client, &text, &cli.options, &mut printer).await,
@@ -120,7 +126,8 @@ async fn query(cli: &Cli, sql: &str) -> Result<()> {
 
 /// Shows the place of an error in `sql`.
 fn report(outcome: Result<()>, sql: &str) -> ExitCode {
-    let is_unread = |error: &anyhow::Error| error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == BrokenPipe);
+    let is_unread =
+        |error: &anyhow::Error| error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == BrokenPipe);
     let outcome = outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) });
     let place = outcome.as_ref().err().and_then(|error| script::locate(error, sql));
     let code = exit::report(outcome.map_err(explained));
@@ -135,7 +142,9 @@ fn explained(error: anyhow::Error) -> anyhow::Error {
 /// Without DataFusion's wrapping, so that a client's error keeps its exit code.
 fn plainly(error: DataFusionError) -> anyhow::Error {
     match error.find_root() {
-        DataFusionError::ResourcesExhausted(_) => anyhow!("the query needs more memory than its limit; raise --memory-limit"),
+        DataFusionError::ResourcesExhausted(_) => {
+            anyhow!("the query needs more memory than its limit; raise --memory-limit")
+        }
         DataFusionError::External(cause) => match cause.downcast_ref::<tristream_client::Error>() {
             Some(error) => error.clone().into(),
             None => anyhow!("{cause}"),

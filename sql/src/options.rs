@@ -45,7 +45,9 @@ impl Options {
         for (at, name) in sql.outline()?.tables().iter().enumerate() {
             let declarations: Vec<_> = self.columns.iter().filter(|it| it.is_for(name, at == 0)).collect();
             let stream = match client.describe_stream(name).await {
-                Err(error) if error.kind == ErrorKind::NotFound => source_of_delivery(client, name).await.ok_or(error)?,
+                Err(error) if error.kind == ErrorKind::NotFound => {
+                    source_of_delivery(client, name).await.ok_or(error)?
+                }
                 described => described?.name,
             };
             let (layout, surveyed) = survey(client, &stream, extent, self.header, &declarations).await?;
@@ -63,7 +65,9 @@ impl Options {
             // Whole numbers so far may have fractions later.
             let is_declared = |name: &str| self.columns.iter().any(|it| it.is_for(&input.name, true) && it.has(name));
             let inferred = layout.columns.iter_mut().filter(|it| it.kind == Kind::Int && !is_declared(&it.name));
-            inferred.filter(|it| it.spelling != tristream_model::schema::Spelling::LongWhole).for_each(|it| it.kind = Kind::Float);
+            inferred
+                .filter(|it| it.spelling != tristream_model::schema::Spelling::LongWhole)
+                .for_each(|it| it.kind = Kind::Float);
             *input = Arc::new(Table::new(&input.name, &input.stream, layout, sql));
         }
         Ok(tables)

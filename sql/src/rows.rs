@@ -20,6 +20,7 @@ pub fn csv_lines(rows: &RecordBatch, header: bool) -> Result<Vec<u8>> {
 
 pub fn cells(rows: &RecordBatch) -> Result<Vec<Vec<String>>> {
     let options = FormatOptions::new().with_null("NULL");
-    let columns: Vec<_> = rows.columns().iter().map(|it| ArrayFormatter::try_new(it, &options)).collect::<Result<_, _>>()?;
+    let columns: Vec<_> =
+        rows.columns().iter().map(|it| ArrayFormatter::try_new(it, &options)).collect::<Result<_, _>>()?;
     Ok((0..rows.num_rows()).map(|row| columns.iter().map(|column| column.value(row).to_string()).collect()).collect())
 }

@@ -164,4 +164,4 @@ def test_other_operations_are_refused_by_name(wire):
         response = wire.call(operation, {})
         assert response.error == "UnsupportedOperationException" and operation in response.body["message"]
     assert wire.call("PutEverything", {}).error == "UnknownOperationException"
-    assert wire.call("", {}, {"x-amz-target": "Firehose_20150804.PutRecord"}).error == "UnknownOperationException"
+    assert wire.call("", {}, {"x-amz-target": "AmazonSQS.SendMessage"}).error == "UnknownOperationException"

@@ -165,6 +165,22 @@ def use_the_aws_cli() -> None:
     assert [record["Data"] for record in page["Records"]] == [data]
 
 
+def have_the_worker_run_an_application() -> None:
+    compose("exec", "-T", "zone-a", "tristream", "stream", "create", "shouted")
+    compose(
+        "exec",
+        "-T",
+        "zone-a",
+        "tristream",
+        "sql",
+        "app",
+        "create",
+        "a",
+        "INSERT INTO shouted SELECT upper(data) AS text FROM cli",
+    )
+    wait_until("the result is there", lambda: run(*with_settings(BINARY, "get", "shouted")) == '{"text":"OVER TLS"}')
+
+
 def break_things_under_load() -> None:
     commands = with_settings(CHECKER), on_internal_network(sys.executable, "-B", HERE / "aws_workload.py")
     workloads = [subprocess.Popen(it, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for it in commands]
@@ -193,6 +209,7 @@ def come_back_with_the_same_secrets_and_records() -> None:
     key = (CLIENT / "admin.key").read_text()
     assert "zone-a" in compose("run", "--rm", "-T", "init", "init", "/secrets", "--renew")
     compose("down")
+    assert not run("docker", "ps", "--quiet", f"--filter=label=com.docker.compose.project={PROJECT}")
     run(DEPLOY / "up", CLIENT)
     assert (CLIENT / "admin.key").read_text() == key
     assert run(*with_settings(BINARY, "get", "cli")) == "over TLS"
@@ -200,6 +217,7 @@ def come_back_with_the_same_secrets_and_records() -> None:
 
 bring_up()
 use_the_aws_cli()
+have_the_worker_run_an_application()
 break_things_under_load()
 come_back_with_the_same_secrets_and_records()
 print("passed: the compose cluster")

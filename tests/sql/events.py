@@ -96,11 +96,17 @@ def closers() -> list[Json]:
 def answers(query: str, given: list[Json]) -> Counter[tuple[object, ...]]:
     with duckdb.connect(config={"autoinstall_known_extensions": False, "enable_external_access": False}) as database:
         for table, rows, shape in [
-            ("events", given, {"id": "BIGINT", "person": "TEXT", "country": "TEXT", "price": "DOUBLE", "t": "TIMESTAMP"}),
+            (
+                "events",
+                given,
+                {"id": "BIGINT", "person": "TEXT", "country": "TEXT", "price": "DOUBLE", "t": "TIMESTAMP"},
+            ),
             ("regions", REGIONS, {"country": "TEXT", "region": "TEXT"}),
         ]:
             columns = ", ".join(f"unnest(${name}::{kind}[]) AS {name}" for name, kind in shape.items())
-            database.execute(f"CREATE TABLE {table} AS SELECT {columns}", {it: [row[it] for row in rows] for it in shape})
+            database.execute(
+                f"CREATE TABLE {table} AS SELECT {columns}", {it: [row[it] for row in rows] for it in shape}
+            )
         return tally(database.execute(query).fetchall())
 
 

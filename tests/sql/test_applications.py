@@ -63,7 +63,10 @@ def test_bad_code_or_a_missing_output_makes_no_application(lab, name):
         (f"INSERT INTO nowhere SELECT v FROM {name}", "nowhere"),
         (f"INSERT INTO {name} SELECT v FROM {name}", name),
         (f"SELECT v FROM {name}", "INSERT INTO"),
-        (f"INSERT INTO {out} SELECT * FROM TABLE(RANDOM_CUT_FOREST(CURSOR(SELECT v FROM {name})))", "RANDOM_CUT_FOREST"),
+        (
+            f"INSERT INTO {out} SELECT * FROM TABLE(RANDOM_CUT_FOREST(CURSOR(SELECT v FROM {name})))",
+            "RANDOM_CUT_FOREST",
+        ),
     ]:
         assert cause in lab.refusal("app", "create", name, code)
     assert name not in lab.output("sql", "app", "list").split()

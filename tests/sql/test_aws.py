@@ -70,7 +70,10 @@ def detail(analytics, name):
             [("a", 3), ("b", 4)],
         ),
         (
-            PUMP + "ticker, COUNT(*) OVER w" + SOURCE + "WINDOW w AS (PARTITION BY ticker RANGE INTERVAL '1' HOUR PRECEDING)",
+            PUMP
+            + "ticker, COUNT(*) OVER w"
+            + SOURCE
+            + "WINDOW w AS (PARTITION BY ticker RANGE INTERVAL '1' HOUR PRECEDING)",
             [("a", 2), ("a", 2), ("b", 1)],
         ),
         (

@@ -67,7 +67,9 @@ impl<'a> Checkpoints<'a> {
         let committed = (!lease.state.is_empty()).then(|| encoding::decode::<Pointer>(&lease.state)).transpose()?;
         // Listed before this worker's first commit, which proves that no later one has made any of them.
         let (id, mut superseded) = (application.id.to_string(), client.list_streams().await?);
-        superseded.retain(|stream| stream.tags.get(OWNER_TAG) == Some(&id) && stream.name.starts_with(&format!("{}.{id}-", own.name)));
+        superseded.retain(|stream| {
+            stream.tags.get(OWNER_TAG) == Some(&id) && stream.name.starts_with(&format!("{}.{id}-", own.name))
+        });
         let checkpoints = Self {
             client,
             application,
@@ -79,7 +81,9 @@ impl<'a> Checkpoints<'a> {
             streams_made: 0,
             superseded: superseded.into_iter().map(|stream| stream.name).collect(),
         };
-        let Some(Pointer { location, is_sent }) = &checkpoints.committed else { return Ok((checkpoints, Snapshot::default())) };
+        let Some(Pointer { location, is_sent }) = &checkpoints.committed else {
+            return Ok((checkpoints, Snapshot::default()));
+        };
         let bytes = checkpoints.read(location).await.context("cannot read the application's state")?;
         let mut snapshot: Snapshot = encoding::decode(&bytes)?;
         snapshot.outbox.retain(|_| !is_sent);

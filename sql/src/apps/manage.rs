@@ -104,7 +104,9 @@ impl AppArgs {
         if self.json {
             return print_json(&all.iter().map(as_json).collect::<Vec<_>>());
         }
-        let row = |it: &Application| vec![it.spec.name.clone(), status(it), it.spec.input.stream.clone(), show_time(it.created_ms)];
+        let row = |it: &Application| {
+            vec![it.spec.name.clone(), status(it), it.spec.input.stream.clone(), show_time(it.created_ms)]
+        };
         print(table(&["NAME", "STATUS", "INPUT", "CREATED"], all.iter().map(row)))
     }
 
@@ -125,7 +127,11 @@ impl AppArgs {
             ("Records", format!("{} read, {} late, {} failed", counts.records, counts.late, counts.failed)),
             ("Results", counts.results.to_string()),
         ];
-        let code = spec.code.lines().enumerate().map(|(at, line)| (if at == 0 { "Code" } else { "" }, line.replace('\t', " ")));
+        let code = spec
+            .code
+            .lines()
+            .enumerate()
+            .map(|(at, line)| (if at == 0 { "Code" } else { "" }, line.replace('\t', " ")));
         print(table(&[], facts.into_iter().chain(code).map(|(name, value)| vec![name.to_owned(), value])))
     }
 }
@@ -153,7 +159,10 @@ impl Create {
         let read: Vec<String> = script.statements.iter().flat_map(|statement| statement.tables()).collect();
         let mut filled: Vec<String> = script.statements.iter().filter_map(|statement| statement.into.clone()).collect();
         ensure!(filled.len() == script.statements.len(), "each query of an application needs INSERT INTO a stream");
-        let is_passed_on = |name: &String| script.declared.iter().any(|(it, _)| it.eq_ignore_ascii_case(name)) && read.iter().any(|it| it.eq_ignore_ascii_case(name));
+        let is_passed_on = |name: &String| {
+            script.declared.iter().any(|(it, _)| it.eq_ignore_ascii_case(name))
+                && read.iter().any(|it| it.eq_ignore_ascii_case(name))
+        };
         filled.retain(|name| !is_passed_on(name));
         filled.sort();
         filled.dedup();

@@ -27,7 +27,8 @@ fn filled_outputs(spec: &Spec) -> impl Iterator<Item = &Output> {
 /// The job knows only the tables that the spec names, whose rights were checked when it was made.
 async fn job(client: &Client, spec: &Spec, memory_limit: usize) -> Result<Job> {
     let sql = &Text::new(&spec.code)?;
-    let table = |it: &tristream_model::application::Table| Arc::new(Table::new(&it.name, &it.stream, it.layout.clone(), sql));
+    let table =
+        |it: &tristream_model::application::Table| Arc::new(Table::new(&it.name, &it.stream, it.layout.clone(), sql));
     let outputs: Vec<_> = filled_outputs(spec).map(|output| Some(&*output.name)).collect();
     let (input, references) = (table(&spec.input), spec.references.iter().map(table).collect());
     let patience = Patience { lateness_ms: spec.lateness_ms, idle_ms: spec.idle_ms };

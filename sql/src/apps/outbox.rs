@@ -56,20 +56,31 @@ impl Stamper {
 }
 
 /// Adds the harvest to `counts`.
-pub fn requests(application: &Application, harvest: Harvest, counts: &mut Counts, stamper: &mut Stamper) -> Result<Vec<Request>> {
+pub fn requests(
+    application: &Application,
+    harvest: Harvest,
+    counts: &mut Counts,
+    stamper: &mut Stamper,
+) -> Result<Vec<Request>> {
     let outputs: Vec<_> = super::filled_outputs(&application.spec).collect();
     let (mut records, mut rejects) = (BTreeMap::<String, Vec<Bytes>>::new(), harvest.rejects);
     for (output, results) in harvest.results {
         let (output, mut lines) = (outputs[output], Vec::new());
         match output.csv {
-            true => (0..results.num_rows()).try_for_each(|row| anyhow::Ok(lines.push(rows::csv_lines(&results.slice(row, 1), false)?.into())))?,
+            true => (0..results.num_rows())
+                .try_for_each(|row| anyhow::Ok(lines.push(rows::csv_lines(&results.slice(row, 1), false)?.into())))?,
             false => {
                 let text = Bytes::from(rows::json_lines(&results)?);
-                lines.extend(text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).map(|line| text.slice_ref(line)));
+                lines.extend(
+                    text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).map(|line| text.slice_ref(line)),
+                );
             }
         }
         let oversized = lines.extract_if(.., |line: &mut Bytes| line.len() > MAX_RESULT_BYTES);
-        rejects.extend(oversized.map(|line| (None, Reject::Failed(format!("a result has {} bytes, and no record can", line.len())))));
+        rejects.extend(
+            oversized
+                .map(|line| (None, Reject::Failed(format!("a result has {} bytes, and no record can", line.len())))),
+        );
         counts.results += lines.len() as u64;
         records.entry(output.stream.clone()).or_default().extend(lines);
     }
@@ -84,9 +95,16 @@ pub fn requests(application: &Application, harvest: Harvest, counts: &mut Counts
         let mut rest = records.into_iter().peekable();
         while rest.peek().is_some() {
             let mut bytes = 0;
-            let fitting = std::iter::from_fn(|| rest.next_if(|_| bytes < REQUEST_BYTES).inspect(|record| bytes += record.len()));
+            let fitting =
+                std::iter::from_fn(|| rest.next_if(|_| bytes < REQUEST_BYTES).inspect(|record| bytes += record.len()));
             let records = fitting.take(MAX_RECORDS_PER_PUT).collect();
-            stamper.stamp(requests.push_mut(Request { stream: stream.clone(), producer: Uuid::nil(), counter: 0, made_ms: 0, records }));
+            stamper.stamp(requests.push_mut(Request {
+                stream: stream.clone(),
+                producer: Uuid::nil(),
+                counter: 0,
+                made_ms: 0,
+                records,
+            }));
         }
     }
     Ok(requests)
@@ -114,7 +132,13 @@ impl Request {
         let key = Bytes::from(key.to_owned());
         let records = self.records.iter().map(|data| record(key.clone(), data.clone())).collect();
         let (id, counter, first_sent_ms) = (self.producer.to_string(), self.counter, self.made_ms);
-        let response = client.put_stamped(&self.stream, records, ProducerStamp { id, counter, settled_below: 0, first_sent_ms }).await?;
-        response.results.iter().find_map(|result| result.error.as_deref()).map_or(Ok(()), |error| Err(Error::from(error)))
+        let response = client
+            .put_stamped(&self.stream, records, ProducerStamp { id, counter, settled_below: 0, first_sent_ms })
+            .await?;
+        response
+            .results
+            .iter()
+            .find_map(|result| result.error.as_deref())
+            .map_or(Ok(()), |error| Err(Error::from(error)))
     }
 }

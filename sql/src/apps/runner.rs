@@ -52,11 +52,18 @@ pub async fn run(
             (saved_at, saved_records) = (Instant::now(), counts.records);
         }
         let mut activity = activity.lock();
-        (activity.counts, activity.lag_ms, activity.problem) = (counts, rounds.subscription.lag().as_millis() as u64, None);
+        (activity.counts, activity.lag_ms, activity.problem) =
+            (counts, rounds.subscription.lag().as_millis() as u64, None);
     }
 }
 
-async fn send(client: &Client, key: &str, outbox: &mut [Request], checkpoints: &mut Checkpoints<'_>, stamper: &mut Stamper) -> Result<()> {
+async fn send(
+    client: &Client,
+    key: &str,
+    outbox: &mut [Request],
+    checkpoints: &mut Checkpoints<'_>,
+    stamper: &mut Stamper,
+) -> Result<()> {
     if outbox.is_empty() {
         return Ok(());
     }
@@ -64,7 +71,10 @@ async fn send(client: &Client, key: &str, outbox: &mut [Request], checkpoints: &
         match request.send(client, key).await {
             Err(error) if error.kind == ErrorKind::ProducerForgotten => {
                 checkpoints.confirm(false).await?;
-                tracing::warn!(application = key, "no worker ran for over an hour, so some results may be stored twice");
+                tracing::warn!(
+                    application = key,
+                    "no worker ran for over an hour, so some results may be stored twice"
+                );
                 stamper.stamp(request);
                 request.send(client, key).await?;
             }

@@ -51,7 +51,9 @@ impl WorkerArgs {
     }
 
     async fn work(&self, connection: &Connection) -> Result<()> {
-        let is_passing = |error: &anyhow::Error| error.downcast_ref::<tristream_client::Error>().is_some_and(|it| it.kind.is_transient());
+        let is_passing = |error: &anyhow::Error| {
+            error.downcast_ref::<tristream_client::Error>().is_some_and(|it| it.kind.is_transient())
+        };
         let client = loop {
             match connection.connect().await {
                 Err(error) if is_passing(&error) => tracing::warn!("waiting for the cluster: {error}"),
@@ -69,7 +71,8 @@ impl WorkerArgs {
                     let run_of = |application: &Application| (application.id, application.origin.number);
                     attended.retain(|run, _| all.iter().any(|application| run_of(application) == *run));
                     for application in all {
-                        let attend = || AbortOnDropHandle::new(tokio::spawn(worker.clone().attend(application.clone())));
+                        let attend =
+                            || AbortOnDropHandle::new(tokio::spawn(worker.clone().attend(application.clone())));
                         attended.entry(run_of(&application)).or_insert_with(attend);
                     }
                 }
@@ -124,7 +127,9 @@ impl Worker {
         let favoured = async |wanted: bool| {
             loop {
                 match self.client.describe_group(stream, PRESENCE).await {
-                    Ok(group) if (favourite(application.id, &group.members) == Some(&self.name)) == wanted => return Ok(()),
+                    Ok(group) if (favourite(application.id, &group.members) == Some(&self.name)) == wanted => {
+                        return Ok(());
+                    }
                     Err(error) if error.kind != ErrorKind::NotFound => return Err(error),
                     _ => sleep(LOOK_EVERY).await,
                 }
@@ -142,13 +147,18 @@ impl Worker {
     /// After a failure the lease is let go, and comes back with the last checkpoint.
     async fn hold(&self, application: &Application, stream: &str) -> tristream_client::Result<()> {
         let mut membership = self.client.join(stream, RUNNER, &self.group_options());
-        let activity = Mutex::new(Activity { worker: self.name.clone(), problem: None, ..application.activity.clone() });
+        let activity =
+            Mutex::new(Activity { worker: self.name.clone(), problem: None, ..application.activity.clone() });
         let running = async {
             let mut pause = LOOK_EVERY;
             while let Some(lease) = membership.next().await? {
                 let Some(error) = self.run(application, &lease, &activity).await else { continue };
                 let problem = format!("{:#}", crate::explained(error));
-                tracing::warn!(application = application.spec.name, problem, "an application failed, and will be tried again");
+                tracing::warn!(
+                    application = application.spec.name,
+                    problem,
+                    "an application failed, and will be tried again"
+                );
                 let has_failed_before = activity.lock().problem.replace(problem).is_some();
                 pause = if has_failed_before { LONGEST_PAUSE.min(2 * pause) } else { LOOK_EVERY };
                 sleep(pause).await;

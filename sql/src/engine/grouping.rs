@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampNanosecondArray};
-use datafusion::arrow::compute::{SortColumn, filter_record_batch, lexsort_to_indices, not, partition, take_record_batch};
+use datafusion::arrow::compute::{
+    SortColumn, filter_record_batch, lexsort_to_indices, not, partition, take_record_batch,
+};
 use datafusion::arrow::datatypes::{SchemaRef, TimestampNanosecondType};
 use datafusion::common::{exec_err, not_impl_err};
 use datafusion::error::Result;
@@ -41,7 +43,9 @@ impl Grouping {
         if first.group_expr().has_grouping_set() {
             return not_impl_err!("ROLLUP, CUBE and GROUPING SETS cannot go with a window");
         }
-        if let Some(it) = first.aggr_expr().iter().find(|it| !it.order_bys().is_empty() && it.order_sensitivity().hard_requires()) {
+        if let Some(it) =
+            first.aggr_expr().iter().find(|it| !it.order_bys().is_empty() && it.order_sensitivity().hard_requires())
+        {
             return not_impl_err!("{} with ORDER BY cannot go with a window", it.fun().name());
         }
         let arguments = first.aggr_expr().iter().zip(first.filter_expr()).map(|(function, filter)| {
@@ -72,7 +76,11 @@ impl Grouping {
             let filter = filter.as_ref().map(evaluate).transpose()?.map(|filter| filter.as_boolean().clone());
             Ok((values.iter().map(evaluate).collect::<Result<_>>()?, filter))
         });
-        Ok(Prepared { times: keys[self.start].as_primitive().clone(), arguments: arguments.collect::<Result<_>>()?, keys })
+        Ok(Prepared {
+            times: keys[self.start].as_primitive().clone(),
+            arguments: arguments.collect::<Result<_>>()?,
+            keys,
+        })
     }
 
     pub fn is_late(&self, time: i64, watermark: i64) -> bool {
@@ -138,7 +146,10 @@ impl Grouping {
         let other_keys: Vec<_> = others().map(|at| columns[at].clone()).collect();
         match other_keys.is_empty() {
             true => self.shape.merge(&mut spans, watermark),
-            false => partition(&other_keys)?.ranges().into_iter().for_each(|rows| self.shape.merge(&mut spans[rows], watermark)),
+            false => partition(&other_keys)?
+                .ranges()
+                .into_iter()
+                .for_each(|rows| self.shape.merge(&mut spans[rows], watermark)),
         }
         self.set_spans(&mut columns, &spans);
         Ok(RecordBatch::try_new(state.schema(), columns)?)
@@ -156,6 +167,7 @@ impl Grouping {
 }
 
 fn sorted(rows: &RecordBatch, by: impl IntoIterator<Item = usize>) -> Result<RecordBatch> {
-    let columns: Vec<_> = by.into_iter().map(|at| SortColumn { values: rows.column(at).clone(), options: None }).collect();
+    let columns: Vec<_> =
+        by.into_iter().map(|at| SortColumn { values: rows.column(at).clone(), options: None }).collect();
     Ok(take_record_batch(rows, &lexsort_to_indices(&columns, None)?)?)
 }

@@ -80,22 +80,35 @@ pub struct Saved {
 
 impl Job {
     /// Reads the reference tables. The job expects the pages of a subscription from the stream's start or a time.
-    pub async fn new(Setup { client, sql, input, references, outputs, patience, memory_limit, ends }: Setup<'_>) -> Result<Self> {
-        let known: Vec<&str> = references.iter().chain([&input]).flat_map(|table| table.names()).chain(outputs.iter().flatten().copied()).collect();
+    pub async fn new(
+        Setup { client, sql, input, references, outputs, patience, memory_limit, ends }: Setup<'_>,
+    ) -> Result<Self> {
+        let known: Vec<&str> = references
+            .iter()
+            .chain([&input])
+            .flat_map(|table| table.names())
+            .chain(outputs.iter().flatten().copied())
+            .collect();
         let script = sql.script(&known, !ends)?;
         let (session, windows) = (session::new(&script, memory_limit, true)?, script.windows.clone());
         let (feed, reference_misfits) = (Feed::new(input.schema.clone()), Arc::<Misfits>::default());
         session.register_table(TableReference::bare(&*input.name), Arc::new(feed.clone()))?;
         let mut room = memory_limit / 2;
         for table in references {
-            let source = StreamTable { client: client.clone(), table: table.clone(), misfits: reference_misfits.clone() };
+            let source =
+                StreamTable { client: client.clone(), table: table.clone(), misfits: reference_misfits.clone() };
             let mut scan = session.read_table(Arc::new(source))?.execute_stream().await?;
             let mut rows = Vec::new();
             while let Some(batch) = scan.try_next().await? {
-                room = room.checked_sub(batch.get_array_memory_size()).context("the reference tables take over half of the memory limit")?;
+                room = room
+                    .checked_sub(batch.get_array_memory_size())
+                    .context("the reference tables take over half of the memory limit")?;
                 rows.push(batch);
             }
-            session.register_table(TableReference::bare(&*table.name), Arc::new(MemTable::try_new(table.schema.clone(), vec![rows])?))?;
+            session.register_table(
+                TableReference::bare(&*table.name),
+                Arc::new(MemTable::try_new(table.schema.clone(), vec![rows])?),
+            )?;
         }
 
         let (first_shards, mut queries) = (first_shards(&client.list_shards(&input.stream).await?)?, Vec::new());
@@ -165,13 +178,18 @@ impl Job {
     async fn close_at(&mut self, harvest: &mut Harvest, time: fn(&Watermark) -> Option<i64>) -> Result<()> {
         let compact = self.has_grown();
         for (output, query, watermark) in &mut self.queries {
-            let (results, failures) = query.close(query.closed_at.max(time(watermark).unwrap_or(i64::MIN)), compact).await?;
+            let (results, failures) =
+                query.close(query.closed_at.max(time(watermark).unwrap_or(i64::MIN)), compact).await?;
             harvest.results.extend(results.into_iter().map(|rows| (*output, rows)));
             harvest.rejects.extend(failures.into_iter().map(|why| (None, Reject::Failed(why))));
         }
         let (bytes, limit) = (self.bytes(), self.memory_limit);
         self.compact_bytes = if compact { bytes } else { self.compact_bytes.min(bytes) };
-        ensure!(bytes <= limit, "the open windows take more than the memory limit of {} MiB; raise --memory-limit", limit >> 20);
+        ensure!(
+            bytes <= limit,
+            "the open windows take more than the memory limit of {} MiB; raise --memory-limit",
+            limit >> 20
+        );
         Ok(())
     }
 
@@ -186,7 +204,11 @@ impl Job {
             writer.into_inner().map(Bytes::from)
         };
         let save = |(_, query, watermark): &mut (usize, Query, Watermark)| {
-            Ok(Saved { closed_at: query.closed_at, watermark: watermark.clone(), rows: query.snapshot()?.map(encode).transpose()? })
+            Ok(Saved {
+                closed_at: query.closed_at,
+                watermark: watermark.clone(),
+                rows: query.snapshot()?.map(encode).transpose()?,
+            })
         };
         self.queries.iter_mut().map(save).collect()
     }
@@ -208,5 +230,9 @@ impl Job {
 /// Those with no parent left.
 fn first_shards(listed: &[Shard]) -> Result<Vec<ShardId>> {
     let is_listed = |id: &String| listed.binary_search_by(|shard| shard.id.cmp(id)).is_ok();
-    Ok(listed.iter().filter(|it| !it.parent_ids.iter().any(is_listed)).map(|it| it.id.parse()).collect::<Result<_, _>>()?)
+    Ok(listed
+        .iter()
+        .filter(|it| !it.parent_ids.iter().any(is_listed))
+        .map(|it| it.id.parse())
+        .collect::<Result<_, _>>()?)
 }

@@ -20,8 +20,14 @@ pub enum Outline {
     /// Each record's results depend on that record alone.
     Rowwise,
     /// With `by_window`, what follows the grouping looks across rows, and so must get one window at a time.
-    Grouped { by_window: bool },
-    Sliding { reach: i64, on_arrival: bool, follows_directly: bool },
+    Grouped {
+        by_window: bool,
+    },
+    Sliding {
+        reach: i64,
+        on_arrival: bool,
+        follows_directly: bool,
+    },
 }
 
 pub fn of(plan: &LogicalPlan) -> Result<Outline> {
@@ -36,7 +42,11 @@ pub fn of(plan: &LogicalPlan) -> Result<Outline> {
         _ if subquery_streams => return plan_err!("a subquery in a condition cannot read the input stream"),
         (_, []) => return Ok(if is_feed(plan) { Outline::Rowwise } else { Outline::Fixed }),
         (LogicalPlan::Union(_), _) if inputs.iter().all(|it| *it == Outline::Rowwise) => Outline::Rowwise,
-        (LogicalPlan::Union(_), _) => return plan_err!("in a continuous query, UNION ALL must come before any window, and join only rows of the input stream"),
+        (LogicalPlan::Union(_), _) => {
+            return plan_err!(
+                "in a continuous query, UNION ALL must come before any window, and join only rows of the input stream"
+            );
+        }
         (_, [input]) => *input,
         _ => return plan_err!("a continuous query can join its stream with reference tables, and not with a stream"),
     };
@@ -47,18 +57,35 @@ pub fn of(plan: &LogicalPlan) -> Result<Outline> {
             | (JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark, true) => Ok(input),
             (kind, _) => plan_err!("a {kind} join that keeps a reference table's unmatched rows never ends"),
         },
-        (LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) | LogicalPlan::Unnest(_), _) => {
-            Ok(if let Outline::Sliding { .. } = input && !matches!(plan, LogicalPlan::Projection(_)) { past_functions(input) } else { input })
-        }
+        (
+            LogicalPlan::Projection(_)
+            | LogicalPlan::Filter(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Union(_)
+            | LogicalPlan::Unnest(_),
+            _,
+        ) => Ok(
+            if let Outline::Sliding { .. } = input
+                && !matches!(plan, LogicalPlan::Projection(_))
+            {
+                past_functions(input)
+            } else {
+                input
+            },
+        ),
         (LogicalPlan::Aggregate(aggregate), _) if aggregate.group_expr.iter().any(is_marker) => match input {
             Outline::Rowwise => Ok(Outline::Grouped { by_window: false }),
-            _ => plan_err!("a window over the results of another is not supported; send them to a stream, and read that with a second application"),
+            _ => plan_err!(
+                "a window over the results of another is not supported; send them to a stream, and read that with a second application"
+            ),
         },
         (_, Outline::Grouped { .. }) => Ok(Outline::Grouped { by_window: true }),
         (LogicalPlan::Window(window), Outline::Rowwise | Outline::Sliding { follows_directly: true, .. }) => {
             window.window_expr.iter().try_fold(input, with_function)
         }
-        (LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_), _) => plan_err!("an aggregate or DISTINCT over an endless stream never ends; {WINDOWS}"),
+        (LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_), _) => {
+            plan_err!("an aggregate or DISTINCT over an endless stream never ends; {WINDOWS}")
+        }
         (LogicalPlan::Sort(_), _) => plan_err!("ORDER BY over an endless stream never ends; {WINDOWS}"),
         (LogicalPlan::Limit(_), _) => plan_err!("LIMIT applies to each window of a continuous query; {WINDOWS}"),
         _ => plan_err!("a continuous query does not support {}", plan.display()),
@@ -84,20 +111,32 @@ fn with_function(before: Outline, function: &Expr) -> Result<Outline> {
         return plan_err!("a continuous query does not support {function}");
     };
     let (frame, name) = (&function.params.window_frame, function.fun.name());
-    let (WindowFrameUnits::Range, WindowFrameBound::Preceding(ScalarValue::IntervalMonthDayNano(Some(range))), WindowFrameBound::CurrentRow, [time]) =
-        (frame.units, &frame.start_bound, &frame.end_bound, &function.params.order_by[..])
+    let (
+        WindowFrameUnits::Range,
+        WindowFrameBound::Preceding(ScalarValue::IntervalMonthDayNano(Some(range))),
+        WindowFrameBound::CurrentRow,
+        [time],
+    ) = (frame.units, &frame.start_bound, &frame.end_bound, &function.params.order_by[..])
     else {
-        return plan_err!("over an endless stream, {name}() needs ORDER BY a time with RANGE INTERVAL ... PRECEDING; {} is not supported", frame);
+        return plan_err!(
+            "over an endless stream, {name}() needs ORDER BY a time with RANGE INTERVAL ... PRECEDING; {} is not supported",
+            frame
+        );
     };
-    let ignores_frame = ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"].contains(&name);
+    let ignores_frame =
+        ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"].contains(&name);
     if range.months != 0 || !time.asc || ignores_frame {
         return plan_err!("over an endless stream, OVER takes an aggregate, a rising time, and a range with no months");
     }
     let reach = i64::from(range.days).saturating_mul(NANOS_PER_DAY).saturating_add(range.nanoseconds);
     let on_arrival = time.expr.try_as_col().is_some_and(|column| Meta::named(&column.name) == Some(Meta::ArrivalTime));
     match before {
-        Outline::Sliding { on_arrival: other, .. } if other != on_arrival => plan_err!("all of a query's OVER windows must go by the same time"),
-        Outline::Sliding { reach: other, .. } => Ok(Outline::Sliding { reach: reach.max(other), on_arrival, follows_directly: true }),
+        Outline::Sliding { on_arrival: other, .. } if other != on_arrival => {
+            plan_err!("all of a query's OVER windows must go by the same time")
+        }
+        Outline::Sliding { reach: other, .. } => {
+            Ok(Outline::Sliding { reach: reach.max(other), on_arrival, follows_directly: true })
+        }
         _ => Ok(Outline::Sliding { reach, on_arrival, follows_directly: true }),
     }
 }

@@ -58,7 +58,13 @@ enum Ready {
 
 impl Query {
     /// With `ends`, what follows the window sees all windows together, as in any other finite query.
-    pub async fn new(session: &SessionContext, plan: &LogicalPlan, feed: &Feed, windows: &[Window], ends: bool) -> Result<Self> {
+    pub async fn new(
+        session: &SessionContext,
+        plan: &LogicalPlan,
+        feed: &Feed,
+        windows: &[Window],
+        ends: bool,
+    ) -> Result<Self> {
         let (state, context) = (session.state(), session.task_ctx());
         let plan = state.optimize(plan)?;
         let outline = outline::of(&plan)?;
@@ -80,9 +86,15 @@ impl Query {
                 while input.name().starts_with("Sort") {
                     input = input.children()[0];
                 }
-                let (functions, time_out) = (Stage::above(&last, input, context.clone())?, time_of_functions(&last).ok_or_else(lost)?);
-                let sliding = Box::new(Sliding { functions, time_in, time_out, reach, schema: input.schema(), rows: Vec::new() });
-                (input.clone(), State::Sliding { sliding, after: Stage::above(&whole, &last, context.clone())? }, on_arrival)
+                let (functions, time_out) =
+                    (Stage::above(&last, input, context.clone())?, time_of_functions(&last).ok_or_else(lost)?);
+                let sliding =
+                    Box::new(Sliding { functions, time_in, time_out, reach, schema: input.schema(), rows: Vec::new() });
+                (
+                    input.clone(),
+                    State::Sliding { sliding, after: Stage::above(&whole, &last, context.clone())? },
+                    on_arrival,
+                )
             }
         };
         Ok(Self { before: Stage { plan: before, feed: feed.clone(), context }, state, on_arrival, closed_at: i64::MIN })
@@ -155,7 +167,9 @@ impl Query {
             match after.run(part.clone()).await {
                 Ok(rows) => results.extend(rows),
                 Err(error) if is_fatal(&error) || watermark == i64::MAX => return Err(error),
-                Err(_) if half > 0 && !by_window => parts.extend([part.slice(half, part.num_rows() - half), part.slice(0, half)]),
+                Err(_) if half > 0 && !by_window => {
+                    parts.extend([part.slice(half, part.num_rows() - half), part.slice(0, half)])
+                }
                 Err(error) => failures.push(format!("a window's result failed: {}", error.find_root().message())),
             }
         }

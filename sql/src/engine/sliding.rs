@@ -50,7 +50,8 @@ impl Sliding {
 }
 
 fn times(time: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Result<TimestampNanosecondArray> {
-    let (nanos, strictly) = (DataType::Timestamp(TimeUnit::Nanosecond, None), CastOptions { safe: false, ..Default::default() });
+    let (nanos, strictly) =
+        (DataType::Timestamp(TimeUnit::Nanosecond, None), CastOptions { safe: false, ..Default::default() });
     let times = cast_with_options(&time.evaluate(rows)?.into_array(rows.num_rows())?, &nanos, &strictly)?;
     if times.null_count() > 0 { exec_err!("it has no time for its window") } else { Ok(times.as_primitive().clone()) }
 }

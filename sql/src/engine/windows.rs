@@ -2,12 +2,21 @@
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Shape {
-    Tumbling { size: i64 },
-    Hopping { slide: i64, size: i64 },
+    Tumbling {
+        size: i64,
+    },
+    Hopping {
+        slide: i64,
+        size: i64,
+    },
     /// A key's window lasts until it has had no row for `gap`.
-    Session { gap: i64 },
+    Session {
+        gap: i64,
+    },
     /// A key's first row opens a window, and its first row after that the next.
-    Stagger { size: i64 },
+    Stagger {
+        size: i64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -74,7 +83,8 @@ mod tests {
         let shape = Shape::Hopping { slide: 10, size: 30 };
         for time in -25..25 {
             let spans: Vec<_> = (0..shape.overlap()).map(|number| shape.span(time, number)).collect();
-            let covering: Vec<_> = (-10..10).map(|at| (at * 10, at * 10 + 30)).filter(|it| (it.0..it.1).contains(&time)).collect();
+            let covering: Vec<_> =
+                (-10..10).map(|at| (at * 10, at * 10 + 30)).filter(|it| (it.0..it.1).contains(&time)).collect();
             assert_eq!(spans, covering);
             assert_eq!(Shape::Tumbling { size: 10 }.span(time, 0), (spans[2].0, spans[2].0 + 10));
         }

@@ -55,12 +55,16 @@ impl Text {
 
     /// Every name and keyword, as it is written.
     pub fn words(&self) -> impl Iterator<Item = &str> {
-        self.tokens.iter().filter_map(|token| if let Token::Word(word) = &token.token { Some(&*word.value) } else { None })
+        self.tokens
+            .iter()
+            .filter_map(|token| if let Token::Word(word) = &token.token { Some(&*word.value) } else { None })
     }
 
     /// Whether it selects `*`, so that its result depends on every column that there is.
     pub fn has_wildcard(&self) -> bool {
-        let selects = |token: &Token| matches!(token, Token::Comma | Token::Period) || is_word(token, "SELECT") || is_word(token, "DISTINCT");
+        let selects = |token: &Token| {
+            matches!(token, Token::Comma | Token::Period) || is_word(token, "SELECT") || is_word(token, "DISTINCT")
+        };
         self.tokens.windows(2).any(|pair| selects(&pair[0].token) && pair[1].token == Token::Mul)
     }
 

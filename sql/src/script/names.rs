@@ -9,7 +9,8 @@ const MAX_PARTS: usize = 9;
 /// A name that `known` has in just that spelling keeps it. Others take that of `known`, or else the
 /// one in which the SQL first uses them.
 pub fn respell(tokens: Vec<TokenWithSpan>, known: &[&str]) -> Vec<TokenWithSpan> {
-    let mut spellings: HashMap<String, String> = known.iter().rev().map(|it| (it.to_lowercase(), it.to_string())).collect();
+    let mut spellings: HashMap<String, String> =
+        known.iter().rev().map(|it| (it.to_lowercase(), it.to_string())).collect();
     let (mut respelled, mut rest) = (Vec::with_capacity(tokens.len()), &tokens[..]);
     while let Some(mut token) = rest.first().cloned() {
         let is_known = |(path, _): &(String, usize)| spellings.contains_key(&path.to_lowercase());

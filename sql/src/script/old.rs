@@ -11,14 +11,19 @@ pub fn modernise(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>, Mista
     // For each open bracket, the word before it.
     let mut open: Vec<&Token> = Vec::new();
     while let Some(first) = rest.first() {
-        let begins = |words: &[&str]| words.len() <= rest.len() && words.iter().zip(rest).all(|(word, it)| is_word(&it.token, word));
+        let begins = |words: &[&str]| {
+            words.len() <= rest.len() && words.iter().zip(rest).all(|(word, it)| is_word(&it.token, word))
+        };
         let is_inside = |word| open.last().is_some_and(|before| is_word(before, word));
         let previous = (tokens.len() - rest.len()).checked_sub(1).map_or(&Token::EOF, |at| &tokens[at].token);
         let word = |text| Token::make_word(text, None);
         let (replacement, used) = match &first.token {
             Token::LParen if is_word(previous, "TABLE") => {
                 let name = rest.get(1).map(ToString::to_string).unwrap_or_default();
-                return Err(Mistake::at(first.span.start, format!("table functions, such as {name}, are not supported")));
+                return Err(Mistake::at(
+                    first.span.start,
+                    format!("table functions, such as {name}, are not supported"),
+                ));
             }
             Token::LParen => {
                 open.push(previous);
@@ -28,7 +33,9 @@ pub fn modernise(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>, Mista
                 open.pop();
                 (vec![Token::RParen], 1)
             }
-            _ if begins(&["SELECT", "STREAM"]) && !rest.get(2).is_some_and(|it| it.token == Token::Comma || is_word(&it.token, "FROM")) => {
+            _ if begins(&["SELECT", "STREAM"])
+                && !rest.get(2).is_some_and(|it| it.token == Token::Comma || is_word(&it.token, "FROM")) =>
+            {
                 (vec![first.token.clone()], 2)
             }
             _ if begins(&["BY"]) && is_inside("STEP") => (vec![Token::Comma], 1),
@@ -53,8 +60,12 @@ pub fn modernise(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>, Mista
 /// A plan is made once, so these would keep the time at which it was.
 pub fn refuse_clock(tokens: &[TokenWithSpan]) -> Result<(), Mistake> {
     let is_call = |at: usize| tokens.get(at + 1).is_some_and(|next| next.token == Token::LParen);
-    let is_clock = |at: &usize| CLOCKS.iter().any(|it| is_word(&tokens[*at].token, it) && (*it != "now" || is_call(*at)));
+    let is_clock =
+        |at: &usize| CLOCKS.iter().any(|it| is_word(&tokens[*at].token, it) && (*it != "now" || is_call(*at)));
     (0..tokens.len()).find(is_clock).map_or(Ok(()), |at| {
-        Err(Mistake::at(tokens[at].span.start, format!("a continuous query cannot use {}; use arrival_time", tokens[at])))
+        Err(Mistake::at(
+            tokens[at].span.start,
+            format!("a continuous query cannot use {}; use arrival_time", tokens[at]),
+        ))
     })
 }

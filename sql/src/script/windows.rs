@@ -103,7 +103,12 @@ impl Rewriter<'_> {
                 candidates.push((0, at, time, shape));
             } else if let Some((time, interval)) = rounding {
                 // AWS's users round ROWTIME for the window, and an event's time for a further key.
-                candidates.push((1 + u8::from(!is_arrival(&time)), at, time, Shape::Tumbling { size: nanos(&interval)? }));
+                candidates.push((
+                    1 + u8::from(!is_arrival(&time)),
+                    at,
+                    time,
+                    Shape::Tumbling { size: nanos(&interval)? },
+                ));
             }
         }
         let Some((_, at, time, shape)) = candidates.into_iter().min_by_key(|(rank, at, ..)| (*rank, *at)) else {
@@ -165,9 +170,16 @@ fn window_in(key: &Expr) -> Outcome<Option<(Expr, Shape)>> {
         ("stagger", [_, size]) => Shape::Stagger { size: nanos(size)? },
         ("hop", [_, slide, size]) => match (nanos(slide)?, nanos(size)?) {
             (slide, size) if size % slide == 0 && size / slide <= MAX_OVERLAP => Shape::Hopping { slide, size },
-            _ => return Err(mistake(key, format!("in hop(time, slide, size), the size must be 1 to {MAX_OVERLAP} slides"))),
+            _ => {
+                return Err(mistake(
+                    key,
+                    format!("in hop(time, slide, size), the size must be 1 to {MAX_OVERLAP} slides"),
+                ));
+            }
         },
-        ("tumble" | "session" | "stagger", _) => return Err(mistake(key, format!("{name}() takes a time and an interval"))),
+        ("tumble" | "session" | "stagger", _) => {
+            return Err(mistake(key, format!("{name}() takes a time and an interval")));
+        }
         ("hop", _) => return Err(mistake(key, "hop() takes a time, a slide and a size")),
         _ => return Ok(None),
     };
@@ -178,7 +190,8 @@ fn window_in(key: &Expr) -> Outcome<Option<(Expr, Shape)>> {
 fn rounding_in(expr: &Expr) -> Option<(Expr, Expr)> {
     match (expr, call_in(expr)) {
         (Expr::Floor { expr, field: CeilFloorKind::DateTimeField(unit) }, _) => {
-            let interval = Parser::new(&GenericDialect).try_with_sql(&format!("INTERVAL '1' {unit}")).ok()?.parse_expr().ok()?;
+            let interval =
+                Parser::new(&GenericDialect).try_with_sql(&format!("INTERVAL '1' {unit}")).ok()?.parse_expr().ok()?;
             matches!(&interval, Expr::Interval(it) if it.leading_field.is_some()).then(|| (*expr.clone(), interval))
         }
         (_, Some((name, arguments))) if name == "step" => match arguments[..] {
@@ -225,7 +238,9 @@ fn nanos(expr: &Expr) -> Outcome<i64> {
     let interval = parse_interval_month_day_nano(&text).ok().filter(|interval| interval.months == 0);
     let nanos = interval.and_then(|it| i64::from(it.days).checked_mul(NANOS_PER_DAY)?.checked_add(it.nanoseconds));
     let nanos = nanos.filter(|nanos| (1_000_000..=366 * NANOS_PER_DAY).contains(nanos));
-    nanos.ok_or_else(|| mistake(expr, "a window needs an interval from a millisecond to 366 days, like INTERVAL '5' MINUTE"))
+    nanos.ok_or_else(|| {
+        mistake(expr, "a window needs an interval from a millisecond to 366 days, like INTERVAL '5' MINUTE")
+    })
 }
 
 fn mistake(expr: &Expr, message: impl Into<String>) -> Mistake {

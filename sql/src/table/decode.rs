@@ -48,7 +48,12 @@ impl Decoder {
     }
 
     /// The wanted columns. `records` keeps those that became its rows: blank ones and headers do not.
-    pub fn decode(&mut self, shard: &str, records: &mut Vec<UserRecord>, misfits: &mut Vec<Misfit>) -> Result<RecordBatch> {
+    pub fn decode(
+        &mut self,
+        shard: &str,
+        records: &mut Vec<UserRecord>,
+        misfits: &mut Vec<Misfit>,
+    ) -> Result<RecordBatch> {
         let parts: Vec<&Part> = self.wanted.iter().map(|at| &self.table.parts[*at]).collect();
         let mut builders: Vec<_> = parts.iter().map(|part| Builder::new(part.kind(), records.len())).collect();
         let (mut is_row, mut row) = (Vec::with_capacity(records.len()), Vec::new());
@@ -100,7 +105,11 @@ fn read_object<'a>(object: &'a str, members: &[Member], parts: &[&Part], row: &m
                 let Part::Payload(column) = parts[*slot] else { continue };
                 row[*slot] = column.json_value(json)?;
             }
-            if member.inner.is_empty() || !json.starts_with('{') { Ok(()) } else { read_object(json, &member.inner, parts, row) }
+            if member.inner.is_empty() || !json.starts_with('{') {
+                Ok(())
+            } else {
+                read_object(json, &member.inner, parts, row)
+            }
         };
         if let Err(why) = read() {
             outcome = Err(why);
@@ -110,7 +119,13 @@ fn read_object<'a>(object: &'a str, members: &[Member], parts: &[&Part], row: &m
 }
 
 /// Returns whether the fields are data.
-fn read_fields(fields: &[&str], format: &Format, width: usize, parts: &[&Part], row: &mut [Value]) -> Result<bool, String> {
+fn read_fields(
+    fields: &[&str],
+    format: &Format,
+    width: usize,
+    parts: &[&Part],
+    row: &mut [Value],
+) -> Result<bool, String> {
     if fields.len() != width {
         return Err(format!("it has {} CSV fields, and the table has {width}", fields.len()));
     }

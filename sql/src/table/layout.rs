@@ -34,12 +34,16 @@ impl std::str::FromStr for Declaration {
         let named = text.split_once(':').filter(|(stream, _)| !stream.trim().contains([' ', '"']));
         let (stream, columns) = named.map_or((None, text), |(stream, columns)| (Some(stream.trim().into()), columns));
         let column = |it: ColumnDef| Ok((it.name.value, kind_of(&it.data_type.to_string())?));
-        Ok(Self { stream, columns: Text::new(columns)?.column_definitions()?.into_iter().map(column).collect::<Result<_>>()? })
+        Ok(Self {
+            stream,
+            columns: Text::new(columns)?.column_definitions()?.into_iter().map(column).collect::<Result<_>>()?,
+        })
     }
 }
 
 fn kind_of(sql_type: &str) -> Result<Kind> {
-    Kind::of_sql_type(sql_type).with_context(|| format!("a column cannot be {sql_type}; use TEXT, BIGINT, DOUBLE, BOOLEAN, DATE or TIMESTAMP"))
+    Kind::of_sql_type(sql_type)
+        .with_context(|| format!("a column cannot be {sql_type}; use TEXT, BIGINT, DOUBLE, BOOLEAN, DATE or TIMESTAMP"))
 }
 
 impl Declaration {
@@ -81,17 +85,21 @@ pub async fn survey(
     header: Option<bool>,
     declarations: &[&Declaration],
 ) -> Result<(Layout, Extent)> {
-    let shards: Vec<ShardId> = client.list_shards(stream).await?.iter().map(|it| it.id.parse()).collect::<Result<_, _>>()?;
-    let options = ReadOptions { max_records: (SAMPLE_RECORDS / shards.len().max(1) as u32).max(16), max_bytes: 256 << 10 };
+    let shards: Vec<ShardId> =
+        client.list_shards(stream).await?.iter().map(|it| it.id.parse()).collect::<Result<_, _>>()?;
+    let options =
+        ReadOptions { max_records: (SAMPLE_RECORDS / shards.len().max(1) as u32).max(16), max_bytes: 256 << 10 };
     let firsts = futures::stream::iter(&shards).map(|shard| client.read(stream, *shard, Start::Oldest, options));
     let mut firsts: Vec<_> = firsts.buffered(SHARDS_AT_ONCE).try_collect().await?;
-    let sample: Vec<Vec<Bytes>> = firsts.iter_mut().map(|page| unpack(page).into_iter().map(|it| it.data).collect()).collect();
+    let sample: Vec<Vec<Bytes>> =
+        firsts.iter_mut().map(|page| unpack(page).into_iter().map(|it| it.data).collect()).collect();
     let mut survey = Survey::new(&sample, header).with_context(|| format!("stream {stream}"))?;
     sample.iter().flatten().for_each(|data| survey.observe(data));
 
     let unread: Vec<_> = firsts.iter().filter(|page| !page.caught_up).collect();
     for first in unread.iter().filter(|_| extent == Extent::Whole) {
-        let mut rest = pages(client.clone(), stream.into(), first.shard_id.parse()?, Start::After(first.continuation.parse()?));
+        let mut rest =
+            pages(client.clone(), stream.into(), first.shard_id.parse()?, Start::After(first.continuation.parse()?));
         while let Some(mut page) = rest.try_next().await? {
             unpack(&mut page).iter().for_each(|record| survey.observe(&record.data));
         }

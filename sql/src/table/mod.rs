@@ -60,7 +60,8 @@ pub struct Table {
 
 impl Table {
     pub fn new(name: &str, stream: &str, layout: Layout, sql: &Text) -> Self {
-        let mut columns: Vec<_> = layout.columns.iter().map(|it| (it.name.clone(), Part::Payload(it.clone()))).collect();
+        let mut columns: Vec<_> =
+            layout.columns.iter().map(|it| (it.name.clone(), Part::Payload(it.clone()))).collect();
         // A sliding window of the old dialect goes by ROWTIME without naming it.
         let implied = sql.words().any(|word| word.eq_ignore_ascii_case("preceding")).then_some("ROWTIME");
         let implied = implied.filter(|_| !sql.words().any(|word| word.eq_ignore_ascii_case("order")));

@@ -63,19 +63,29 @@ struct Scan {
 }
 
 /// A shard's pages, as far as it reaches now.
-pub(super) fn pages(client: Client, stream: String, shard: ShardId, start: Start) -> impl Stream<Item = tristream_client::Result<Page>> {
+pub(super) fn pages(
+    client: Client,
+    stream: String,
+    shard: ShardId,
+    start: Start,
+) -> impl Stream<Item = tristream_client::Result<Page>> {
     let options = SubscribeOptions { shard: Some(shard), start, stop_at_tip: true, resume: Vec::new() };
-    let pages = futures::stream::try_unfold((None, client, stream, options), async |(subscription, client, stream, options)| {
-        let mut subscription = match subscription {
-            Some(subscription) => subscription,
-            None => match client.subscribe(&stream, options.clone()).await {
-                // The shard has just expired, unless its stream is gone.
-                Err(error) if error.kind == ErrorKind::NotFound => return client.describe_stream(&stream).await.map(|_| None),
-                subscribed => subscribed?,
-            },
-        };
-        Ok(subscription.next().await?.map(|page| (page, (Some(subscription), client, stream, options))))
-    });
+    let pages = futures::stream::try_unfold(
+        (None, client, stream, options),
+        async |(subscription, client, stream, options)| {
+            let mut subscription = match subscription {
+                Some(subscription) => subscription,
+                None => match client.subscribe(&stream, options.clone()).await {
+                    // The shard has just expired, unless its stream is gone.
+                    Err(error) if error.kind == ErrorKind::NotFound => {
+                        return client.describe_stream(&stream).await.map(|_| None);
+                    }
+                    subscribed => subscribed?,
+                },
+            };
+            Ok(subscription.next().await?.map(|page| (page, (Some(subscription), client, stream, options))))
+        },
+    );
     Box::pin(pages)
 }
 
@@ -85,7 +95,8 @@ fn external(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> DataF
 
 impl Scan {
     fn batches(self) -> impl Stream<Item = Result<RecordBatch>> {
-        let Self { source: StreamTable { client, table, misfits }, shards, wanted, span_ms: (from_ms, to_ms), .. } = self;
+        let Self { source: StreamTable { client, table, misfits }, shards, wanted, span_ms: (from_ms, to_ms), .. } =
+            self;
         let (mut decoder, stream) = (Decoder::new(table.clone(), wanted), table.stream.clone());
         let of_shard = move |shard| {
             let is_in_span = move |page: &Page| page.records.first().is_none_or(|first| first.arrival_ms <= to_ms);
@@ -122,12 +133,16 @@ impl StreamTable {
             _ => return None,
         };
         let column = match column {
-            Expr::Cast(cast) if cast.field.data_type() == &DataType::Timestamp(TimeUnit::Nanosecond, None) => &*cast.expr,
+            Expr::Cast(cast) if cast.field.data_type() == &DataType::Timestamp(TimeUnit::Nanosecond, None) => {
+                &*cast.expr
+            }
             other => other,
         };
         let part = &self.table.parts[self.table.schema.index_of(&column.try_as_col()?.name).ok()?];
         let ms = match time.cast_to(&DataType::Timestamp(TimeUnit::Millisecond, None)) {
-            Ok(ScalarValue::TimestampMillisecond(Some(ms), _)) if matches!(part, Part::Meta(Meta::ArrivalTime)) => ms.max(0) as u64,
+            Ok(ScalarValue::TimestampMillisecond(Some(ms), _)) if matches!(part, Part::Meta(Meta::ArrivalTime)) => {
+                ms.max(0) as u64
+            }
             _ => return None,
         };
         match op {
@@ -172,12 +187,20 @@ impl TableProvider for StreamTable {
         let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let span_ms = (from_ms.min(now_ms), to_ms);
         let listed = self.client.list_shards(&self.table.stream).await.map_err(external)?;
-        let shards: Vec<ShardId> = listed.iter().map(|shard| shard.id.parse()).collect::<Result<_, _>>().map_err(external)?;
+        let shards: Vec<ShardId> =
+            listed.iter().map(|shard| shard.id.parse()).collect::<Result<_, _>>().map_err(external)?;
         let count = session.config().target_partitions().clamp(1, shards.len().max(1));
         let scan = |first| -> Arc<dyn PartitionStream> {
             let shards = shards.iter().copied().skip(first).step_by(count).collect();
             Arc::new(Scan { source: self.clone(), shards, wanted: wanted.clone(), schema: schema.clone(), span_ms })
         };
-        Ok(Arc::new(StreamingTableExec::try_new(schema.clone(), (0..count).map(scan).collect(), None, [], false, None)?))
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema.clone(),
+            (0..count).map(scan).collect(),
+            None,
+            [],
+            false,
+            None,
+        )?))
     }
 }

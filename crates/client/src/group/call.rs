@@ -164,7 +164,7 @@ impl Call {
             }
             Event::Page(page) => {
                 let pages = self.grants.get(&page.shard_id.parse()?).and_then(|grant| grant.pages.as_ref());
-                if let Some(Err(mpsc::error::TrySendError::Full(_))) = pages.map(|pages| pages.try_send(page)) {
+                if pages.is_some_and(|pages| matches!(pages.try_send(page), Err(mpsc::error::TrySendError::Full(_)))) {
                     return Err(Error::new(ErrorKind::Internal, "the gateway sent more pages than it was asked for"));
                 }
             }

@@ -34,6 +34,8 @@ const FULL_LOAD_BYTES: usize = 128 << 10;
 const MAX_WAVE_BYTES: usize = SESSION_BYTES / 2;
 /// Waiting just for one record's tokens would resend the whole rest for each record.
 const SHORTEST_THROTTLE_PAUSE: Duration = Duration::from_millis(50);
+/// An attempt with less time to be answered would turn "not stored" into "unknown".
+const LAST_ATTEMPT: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Style {
@@ -319,12 +321,12 @@ impl<T> Session<T> {
                 self.deadline = deadline();
             }
         }
-        self.backoff.wait(&self.gateway.shared.cluster, self.deadline).await
+        self.backoff.wait(&self.gateway.shared.cluster, self.deadline - LAST_ATTEMPT).await
     }
 
     async fn refresh_routes(&mut self) -> Result<()> {
         // The shards may well have leaders again before the catalogue has.
-        let soon = self.deadline.min(Instant::now() + Duration::from_millis(500));
+        let soon = (self.deadline - LAST_ATTEMPT).min(Instant::now() + Duration::from_millis(500));
         let name = &self.routes.stream.name;
         let routes = match timeout_at(soon, self.gateway.current_routes(Right::Write, name, self.deadline)).await {
             Ok(Ok(routes)) if !Arc::ptr_eq(&routes, &self.routes) => routes,
