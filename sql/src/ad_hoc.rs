@@ -65,6 +65,7 @@ pub fn report(misfits: &Misfits) {
             counted(misfits.count(), "record")
         ));
         misfits.first().iter().for_each(|line| note(format_args!("  {}", printable(line))));
+        note("To keep a column's values as they are, declare it: --columns 'NAME TEXT'");
     }
 }
 

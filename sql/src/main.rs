@@ -4,6 +4,7 @@ mod ad_hoc;
 mod apps;
 mod engine;
 mod follow;
+mod growth;
 mod options;
 mod print;
 mod round;
@@ -79,15 +80,21 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let (cli, mut sql) = (Cli::parse(), String::new());
+    let cli = Cli::parse();
     tristream_command::output::start_logging();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(&cli, &mut sql));
-        // A thread may be blocked on standard input for ever.
-        runtime.shutdown_background();
-        outcome
+    let thread = std::thread::Builder::new().stack_size(script::STACK_BYTES).spawn(move || {
+        let mut sql = String::new();
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(script::STACK_BYTES).build();
+        let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+            let outcome = runtime.block_on(run(&cli, &mut sql));
+            // A thread may be blocked on standard input for ever.
+            runtime.shutdown_background();
+            outcome
+        });
+        report(outcome, &sql)
     });
-    report(outcome, &sql)
+    thread.map_or_else(|error| exit::report(Err(error.into())), |thread| thread.join().unwrap_or(ExitCode::FAILURE))
 }
 
 /// It leaves in `sql` what its errors may point into.

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use tristream_client::v1::PipelineKind;
 use tristream_client::{Client, ErrorKind};
 use tristream_command::units::parse_size;
-use tristream_model::schema::Kind;
+use tristream_model::schema::{Kind, Spelling};
 
 use crate::engine::{Patience, Setup};
 use crate::script::Text;
@@ -50,9 +50,17 @@ impl Options {
                 }
                 described => described?.name,
             };
-            let (layout, surveyed) = survey(client, &stream, extent, self.header, &declarations).await?;
-            known = if surveyed == Extent::Sample { surveyed } else { known };
-            tables.push(Arc::new(Table::new(name, &stream, layout, sql)));
+            let table = async |extent| {
+                let (layout, surveyed) = survey(client, &stream, extent, self.header, &declarations).await?;
+                anyhow::Ok((Table::new(name, &stream, layout, sql), surveyed))
+            };
+            match table(extent).await? {
+                (guess, Extent::Sample) if guess.needs_survey(sql) => tables.push(table(Extent::Whole).await?.0.into()),
+                (table, surveyed) => {
+                    known = if surveyed == Extent::Sample { surveyed } else { known };
+                    tables.push(table.into());
+                }
+            }
         }
         Ok((tables, known))
     }
@@ -61,12 +69,15 @@ impl Options {
     pub async fn lasting_tables(&self, client: &Client, sql: &Text) -> Result<Vec<Arc<Table>>> {
         let (mut tables, _) = self.tables(client, sql, Extent::Whole).await?;
         if let Some(input) = tables.first_mut() {
+            if let Some(name) = input.unseen_in(sql) {
+                bail!("column {name:?} of {} has had no value yet; give its type with --columns", input.name);
+            }
             let mut layout = input.layout.clone();
             // Whole numbers so far may have fractions later.
-            let is_declared = |name: &str| self.columns.iter().any(|it| it.is_for(&input.name, true) && it.has(name));
-            let inferred = layout.columns.iter_mut().filter(|it| it.kind == Kind::Int && !is_declared(&it.name));
-            inferred
-                .filter(|it| it.spelling != tristream_model::schema::Spelling::LongWhole)
+            layout
+                .columns
+                .iter_mut()
+                .filter(|it| it.spelling == Spelling::Inferred)
                 .for_each(|it| it.kind = Kind::Float);
             *input = Arc::new(Table::new(&input.name, &input.stream, layout, sql));
         }

@@ -16,6 +16,7 @@ use datafusion::sql::sqlparser::ast::{self, Query};
 
 use crate::script::{END_MARKER, Mistake, START_MARKER, Script};
 
+pub const APPROX_COUNT: &str = "approx_count_distinct";
 /// The rules that leave a window's aggregate whole, and move no condition past it.
 const STREAMING_RULES: [&str; 7] = [
     "simplify_expressions",
@@ -51,7 +52,8 @@ pub fn new(script: &Script, memory_limit: usize, streaming: bool) -> Result<Sess
         .with_config(config)
         .with_runtime_env(runtime.build_arc()?);
     let session = SessionContext::new_with_state(state.build());
-    session.register_udaf((*approx_distinct_udaf()).clone().with_aliases(["approx_count_distinct"]));
+    session.register_udaf((*approx_distinct_udaf()).clone().with_aliases([APPROX_COUNT]));
+    crate::growth::bound(&session, memory_limit / 4)?;
 
     let time = DataType::Timestamp(TimeUnit::Nanosecond, None);
     for name in (0..script.windows.len()).flat_map(|at| [format!("{START_MARKER}{at}"), format!("{END_MARKER}{at}")]) {

@@ -23,20 +23,30 @@ QUERIES = {
         "SELECT id, upper(person), price * 2 FROM events WHERE country = 'de' AND price > 20",
     ),
     "tumbling": (
-        "SELECT window_start, window_end, country, count(*) AS n, sum(price) AS total, avg(price) AS mean, "
-        f"min(person) AS least, count(DISTINCT person) AS people FROM {{events}} GROUP BY {TUMBLE}, country",
-        f"SELECT {BUCKET} AS w, w + {SECONDS(10)}, country, count(*), sum(price), avg(price), min(person), "
-        "count(DISTINCT person) FROM events GROUP BY ALL",
+        (
+            "SELECT window_start, window_end, country, count(*) AS n, sum(price) AS total, avg(price) AS mean, "
+            f"min(person) AS least, count(DISTINCT person) AS people FROM {{events}} GROUP BY {TUMBLE}, country"
+        ),
+        (
+            f"SELECT {BUCKET} AS w, w + {SECONDS(10)}, country, count(*), sum(price), avg(price), min(person), "
+            "count(DISTINCT person) FROM events GROUP BY ALL"
+        ),
     ),
     "hopping": (
-        "SELECT window_start, person, count(*) AS n, max(price) AS most FROM {events} "
-        f"GROUP BY hop(t, {SECONDS(10)}, {SECONDS(30)}), person HAVING count(*) > 1",
-        f"SELECT {BUCKET} - k * {SECONDS(10)}, person, count(*), max(price) FROM events, range(3) AS r(k) "
-        "GROUP BY ALL HAVING count(*) > 1",
+        (
+            "SELECT window_start, person, count(*) AS n, max(price) AS most FROM {events} "
+            f"GROUP BY hop(t, {SECONDS(10)}, {SECONDS(30)}), person HAVING count(*) > 1"
+        ),
+        (
+            f"SELECT {BUCKET} - k * {SECONDS(10)}, person, count(*), max(price) FROM events, range(3) AS r(k) "
+            "GROUP BY ALL HAVING count(*) > 1"
+        ),
     ),
     "session": (
-        "SELECT window_start, window_end, person, count(*) AS n, sum(price) AS total FROM {events} "
-        f"GROUP BY person, session(t, {SECONDS(3)})",
+        (
+            "SELECT window_start, window_end, person, count(*) AS n, sum(price) AS total FROM {events} "
+            f"GROUP BY person, session(t, {SECONDS(3)})"
+        ),
         f"""WITH gaps AS (SELECT *, (t >= lag(t) OVER (PARTITION BY person ORDER BY t) + {SECONDS(3)})::INT AS gap FROM events),
             numbered AS (SELECT *, coalesce(sum(gap) OVER (PARTITION BY person ORDER BY t), 0) AS s FROM gaps)
             SELECT min(t), max(t) + {SECONDS(3)}, person, count(*), sum(price) FROM numbered GROUP BY person, s""",
@@ -49,21 +59,31 @@ QUERIES = {
             WHERE t >= s AND t < s + {SECONDS(7)} GROUP BY ALL""",
     ),
     "sliding": (
-        "SELECT id, sum(price) OVER w AS total, count(*) OVER w AS n FROM {events} "
-        f"WINDOW w AS (PARTITION BY person ORDER BY t RANGE {SECONDS(8)} PRECEDING)",
-        "SELECT id, sum(price) OVER w, count(*) OVER w FROM events "
-        f"WINDOW w AS (PARTITION BY person ORDER BY t RANGE {SECONDS(8)} PRECEDING)",
+        (
+            "SELECT id, sum(price) OVER w AS total, count(*) OVER w AS n FROM {events} "
+            f"WINDOW w AS (PARTITION BY person ORDER BY t RANGE {SECONDS(8)} PRECEDING)"
+        ),
+        (
+            "SELECT id, sum(price) OVER w, count(*) OVER w FROM events "
+            f"WINDOW w AS (PARTITION BY person ORDER BY t RANGE {SECONDS(8)} PRECEDING)"
+        ),
     ),
     "top": (
-        "SELECT * FROM (SELECT window_start, person, count(*) AS n, "
-        "row_number() OVER (PARTITION BY window_start ORDER BY count(*) DESC, person) AS place "
-        f"FROM {{events}} GROUP BY {TUMBLE}, person) WHERE place <= 3",
-        f"SELECT {BUCKET} AS w, person, count(*) AS n, row_number() OVER (PARTITION BY w ORDER BY n DESC, person) AS place "
-        "FROM events GROUP BY w, person QUALIFY place <= 3",
+        (
+            "SELECT * FROM (SELECT window_start, person, count(*) AS n, "
+            "row_number() OVER (PARTITION BY window_start ORDER BY count(*) DESC, person) AS place "
+            f"FROM {{events}} GROUP BY {TUMBLE}, person) WHERE place <= 3"
+        ),
+        (
+            f"SELECT {BUCKET} AS w, person, count(*) AS n, row_number() OVER (PARTITION BY w ORDER BY n DESC, person) AS place "
+            "FROM events GROUP BY w, person QUALIFY place <= 3"
+        ),
     ),
     "joined": (
-        "SELECT window_start, r.region, sum(e.price) AS total FROM {events} e "
-        f"LEFT JOIN {{regions}} r ON e.country = r.country GROUP BY {TUMBLE}, r.region",
+        (
+            "SELECT window_start, r.region, sum(e.price) AS total FROM {events} e "
+            f"LEFT JOIN {{regions}} r ON e.country = r.country GROUP BY {TUMBLE}, r.region"
+        ),
         f"SELECT {BUCKET}, region, sum(price) FROM events LEFT JOIN regions USING (country) GROUP BY ALL",
     ),
 }

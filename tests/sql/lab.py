@@ -37,7 +37,9 @@ class Lab(Cluster):
 
     def run(self, *arguments: str, stdin: bytes = b"", key: Key | None = None) -> subprocess.CompletedProcess[bytes]:
         command = [os.environ["TRISTREAM_BINARY"], *arguments]
-        return subprocess.run(command, env=self.environment(key), input=stdin, capture_output=True, timeout=120)
+        return subprocess.run(
+            command, env=self.environment(key), input=stdin, capture_output=True, timeout=120, check=False
+        )
 
     def output(self, *arguments: str, stdin: bytes = b"") -> str:
         ended = self.run(*arguments, stdin=stdin)

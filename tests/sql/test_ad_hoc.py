@@ -138,7 +138,36 @@ def test_a_query_has_its_callers_rights_and_a_memory_limit(lab, name):
 def test_the_program_is_found_on_the_path_or_else_its_installation_is_explained(tmp_path):
     installed = os.environ["TRISTREAM_BINARY"]
     alone = shutil.copy(installed, tmp_path)
-    found = subprocess.run([alone, "sql", "--help"], env={"PATH": os.path.dirname(installed)}, capture_output=True)
+    found = subprocess.run(
+        [alone, "sql", "--help"], env={"PATH": os.path.dirname(installed)}, capture_output=True, check=False
+    )
     assert b"--follow" in found.stdout
-    missing = subprocess.run([alone, "sql", "SELECT 1"], env={}, capture_output=True)
+    missing = subprocess.run([alone, "sql", "SELECT 1"], env={}, capture_output=True, check=False)
     assert (missing.returncode, b"cargo install --locked --path sql" in missing.stderr) == (1, True)
+
+
+def test_a_guess_from_the_first_records_is_not_kept_if_later_ones_differ(lab, name):
+    lab.stream(name, [{"z": None}] * 5000 + [{"z": 999}, {"z": 1000, "data": "x"}])
+    assert lab.rows(f"SELECT max(z) AS z FROM {name}") == [{"z": 1000}]
+    assert lab.rows(f"SELECT count(data) AS n FROM {name}") == [{"n": 1}]
+    codes = lab.stream(name + "_codes", ["code,n"] + ["7,1"] * 5000 + ["007,1"])
+    assert lab.rows(f"SELECT count(DISTINCT code) AS n FROM {codes}") == [{"n": 2}]
+
+
+def test_spaces_after_separators_and_empty_rows_are_no_data(lab, name):
+    lab.stream(name, ["n, name", "1, Ann", ",", "2, Bob"])
+    assert lab.rows(f"SELECT name FROM {name}") == [{"name": "Ann"}, {"name": "Bob"}]
+
+
+@pytest.mark.parametrize(("lines", "cause"), [(["[", '  {"n": 1}', "]"], "jq -c"), (["n,m\r1,2\r"], "CR alone")])
+def test_a_file_whose_lines_are_not_its_rows_is_refused_with_the_cause(lab, name, lines, cause):
+    assert cause in lab.refusal(f"SELECT * FROM {lab.stream(name, lines)}")
+
+
+def test_sql_that_would_exhaust_the_stack_or_the_memory_is_refused(lab, name):
+    lab.stream(name, [{"v": 1, "k": "a"}])
+    assert lab.rows(f"SELECT {'+'.join('v' * 250)} AS n, lpad(k, 3) AS k FROM {name}") == [{"n": 250, "k": "  a"}]
+    assert "256 operators" in lab.refusal(f"SELECT {'+'.join('v' * 40_000)} FROM {name}")
+    assert "128 queries" in lab.refusal(" UNION ".join(["SELECT 1"] * 5000))
+    assert "memory limit" in lab.refusal(f"SELECT lpad(k, 2000000000 * v) FROM {name}")
+    assert lab.rows(f"SELECT v / 0.0 AS n FROM {name}") == [{"n": "inf"}]

@@ -30,8 +30,17 @@ def test_late_unreadable_and_failing_records_go_to_the_error_stream_and_block_no
 
 def test_a_column_of_whole_numbers_takes_later_fractions(lab, name):
     out = create(lab, name, f"SELECT v FROM {lab.stream(name, [{'v': 1}])}")
-    lab.put(name, [{"v": 1.5}])
-    assert lab.await_records(out, 2) == [{"v": 1}, {"v": 1.5}]
+    lab.put(name, [{"v": 2**53 + 1}, {"v": 1.5}])
+    lab.await_counts(name, results=2, failed=1)
+    assert lab.output("get", out) == '{"v":1}\n{"v":1.5}\n'
+
+
+def test_a_row_that_a_sliding_window_cannot_take_blocks_no_other(lab, name):
+    rows = [{"t": at(second), "v": v} for second, v in [(1, 1), (2, 0), (3, 10**12), (4, 2), (99, 1)]]
+    total = "sum(length(repeat('a', v)) / v) OVER (ORDER BY t RANGE INTERVAL '1' MINUTE PRECEDING)"
+    out = create(lab, name, f"SELECT {total} AS total FROM {lab.stream(name, rows)}", "--columns=v BIGINT")
+    lab.await_counts(name, results=2, failed=2)
+    assert lab.records(out) == [{"total": 1}, {"total": 2}]
 
 
 def test_large_state_outlasts_a_stop_is_dropped_by_a_new_start_and_goes_with_the_application(lab, name):

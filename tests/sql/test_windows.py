@@ -90,3 +90,32 @@ def test_a_window_on_arrival_time_closes_with_no_further_record(lab, name):
     lab.stream(name, [{"n": number} for number in range(50)], shards=3)
     with lab.following(f"SELECT count(*) AS n FROM {name} GROUP BY tumble(arrival_time, INTERVAL '1' SECOND)") as rows:
         assert 50 in itertools.accumulate(row["n"] for row in rows)
+
+
+def test_a_mistyped_year_makes_no_other_row_late(lab, name):
+    lab.stream(name, [{"t": at(1)}, {"t": at(20)}, {"t": "2124-01-01T00:00:00"}])
+    with lab.following(f"SELECT count(*) AS n FROM {name} GROUP BY {TUMBLE}") as rows:
+        assert next(rows) == {"n": 1}
+        lab.put(name, [{"t": at(21)}, {"t": at(60)}])
+        assert next(rows) == {"n": 2}
+
+
+def test_a_payloads_columns_may_be_called_as_a_windows_and_the_arrival_time_are(lab, name):
+    lab.stream(name, [{"window_start": at(second), "arrival_time": at(second)} for second in [1, 2, 20]])
+    query = f"SELECT count(*) AS n, max(window_start) AS last FROM {name} GROUP BY tumble({{}}, INTERVAL '10' SECOND)"
+    assert lab.rows(query.format("window_start"))[0] == {"n": 2, "last": "2026-01-01T00:00:02"}
+    with lab.following(query.format("arrival_time")) as rows:
+        assert next(rows)["n"] == 2
+        lab.put(name, [{"arrival_time": at(21)}, {"arrival_time": at(60)}])
+        assert next(rows)["n"] == 2
+
+
+def test_what_a_window_cannot_answer_is_refused(lab, name):
+    lab.stream(name, [{"t": at(1), "s": 1, "unknown": None}])
+    for query, cause in [
+        (f"SELECT max(window_end - t) FROM {name} GROUP BY {TUMBLE}", "window_end"),
+        (f"SELECT lag(count(*)) OVER (ORDER BY window_start) FROM {name} GROUP BY {TUMBLE}", "one window at a time"),
+        (f"SELECT count(*) FROM {name} GROUP BY tumble(s, INTERVAL '1' SECOND)", "to_timestamp"),
+        (f"SELECT unknown FROM {name}", "--columns"),
+    ]:
+        assert cause in lab.refusal("--follow", query)

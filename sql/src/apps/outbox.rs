@@ -127,6 +127,10 @@ fn error_record(source: Option<UserRecord>, reject: Reject) -> Bytes {
 }
 
 impl Request {
+    pub fn is_for(&self, application: &Application) -> bool {
+        self.stream == application.own_stream() || application.spec.outputs.iter().any(|it| it.stream == self.stream)
+    }
+
     /// All of an application's records have its name as their key, which keeps them in order.
     pub async fn send(&self, client: &Client, key: &str) -> tristream_client::Result<()> {
         let key = Bytes::from(key.to_owned());

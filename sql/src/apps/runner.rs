@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tristream_client::{Client, ErrorKind, Lease, ShardId, SubscribeOptions};
@@ -11,6 +11,7 @@ use tristream_model::application::{Activity, Application};
 
 use super::checkpoint::{Checkpoints, Snapshot};
 use super::outbox::{self, Request, Stamper};
+use crate::engine::Reject;
 use crate::round::Rounds;
 
 /// With no results to send, progress is saved this often.
@@ -26,6 +27,10 @@ pub async fn run(
 ) -> Result<Infallible> {
     let (Application { spec, origin, .. }, mut stamper) = (application, Stamper::new());
     let (mut checkpoints, mut last) = Checkpoints::open(client, application, lease).await?;
+    ensure!(
+        last.outbox.iter().all(|it| it.is_for(application)),
+        "the application's state names a stream that is not its own"
+    );
     send(client, &spec.name, &mut last.outbox, &mut checkpoints, &mut stamper).await?;
 
     let mut job = super::job(client, spec, memory_limit).await?;
@@ -36,13 +41,15 @@ pub async fn run(
         job.restore(last.queries, &listed.iter().map(|shard| shard.id.parse()).collect::<Result<Vec<ShardId>, _>>()?)?;
         (options.resume, counts) = (last.positions, last.counts);
     }
-    let unread_references = job.reference_misfits.first();
+    let (unread, first) = (job.reference_misfits.count(), job.reference_misfits.first().join("; "));
+    let mut unreported = (unread > 0 && last.origin != origin.number).then(|| {
+        (None, Reject::Failed(format!("{unread} records of the reference tables are left out. The first: {first}")))
+    });
     let mut rounds = Rounds::new(job, client.subscribe(&spec.input.stream, options).await?);
     let (mut saved_at, mut saved_records) = (Instant::now(), counts.records);
-    let mut unreported = unread_references.into_iter().map(|why| (None, crate::engine::Reject::Failed(why)));
     loop {
         let mut harvest = rounds.next().await?;
-        harvest.rejects.extend(&mut unreported);
+        harvest.rejects.extend(unreported.take());
         let outbox = outbox::requests(application, harvest, &mut counts, &mut stamper)?;
         if !outbox.is_empty() || counts.records != saved_records && saved_at.elapsed() >= CHECKPOINT_EVERY {
             let (positions, queries) = (rounds.subscription.positions(), rounds.job.save()?);

@@ -114,7 +114,8 @@ impl Job {
         let (first_shards, mut queries) = (first_shards(&client.list_shards(&input.stream).await?)?, Vec::new());
         for (into, plan) in targets::plan(&session, script).await? {
             for output in (0..outputs.len()).filter(|at| outputs[*at] == into.as_deref()) {
-                let query = Query::new(&session, &plan, &feed, &windows, ends).await.map_err(Mistake::from)?;
+                let mut query = Query::new(&session, &plan, &feed, &windows, ends).await.map_err(Mistake::from)?;
+                query.on_arrival &= !input.hides_arrival_time(sql);
                 queries.push((output, query, Watermark::new(&first_shards)));
             }
         }
@@ -145,7 +146,7 @@ impl Job {
         let rows = self.decoder.decode(&page.shard_id, &mut records, &mut misfits)?;
         harvest.rejects.extend(misfits.into_iter().map(|Misfit { record, why }| (Some(record), Reject::Failed(why))));
         for (output, query, watermark) in &mut self.queries {
-            let taken = query.take(&rows).await?;
+            let taken = query.take(&rows, news.latest_credible()).await?;
             harvest.results.extend(taken.results.into_iter().map(|rows| (*output, rows)));
             harvest.rejects.extend(taken.rejects.into_iter().map(|(row, why)| (Some(records[row].clone()), why)));
             match query.on_arrival {

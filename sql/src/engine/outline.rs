@@ -4,7 +4,7 @@ use datafusion::catalog::default_table_source::source_as_provider;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFrameBound, WindowFrameUnits};
 use datafusion::scalar::ScalarValue;
 
 use crate::script::START_MARKER;
@@ -30,13 +30,14 @@ pub enum Outline {
     },
 }
 
-pub fn of(plan: &LogicalPlan) -> Result<Outline> {
+/// With `ends`, the input is finite, and what follows a window sees all windows together.
+pub fn of(plan: &LogicalPlan, ends: bool) -> Result<Outline> {
     let mut subquery_streams = false;
     plan.apply_subqueries(|subquery| {
         subquery_streams |= subquery.exists(|it| Ok(is_feed(it)))?;
         Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
     })?;
-    let inputs: Vec<Outline> = plan.inputs().into_iter().map(of).collect::<Result<_>>()?;
+    let inputs: Vec<Outline> = plan.inputs().into_iter().map(|input| of(input, ends)).collect::<Result<_>>()?;
     let streams: Vec<Outline> = inputs.iter().copied().filter(|it| *it != Outline::Fixed).collect();
     let input = match (plan, &streams[..]) {
         _ if subquery_streams => return plan_err!("a subquery in a condition cannot read the input stream"),
@@ -79,6 +80,9 @@ pub fn of(plan: &LogicalPlan) -> Result<Outline> {
                 "a window over the results of another is not supported; send them to a stream, and read that with a second application"
             ),
         },
+        (_, Outline::Grouped { .. }) if !ends && spans_windows(plan) => plan_err!(
+            "what follows a window sees one window at a time; to look across them, read the results with a second application"
+        ),
         (_, Outline::Grouped { .. }) => Ok(Outline::Grouped { by_window: true }),
         (LogicalPlan::Window(window), Outline::Rowwise | Outline::Sliding { follows_directly: true, .. }) => {
             window.window_expr.iter().try_fold(input, with_function)
@@ -89,6 +93,21 @@ pub fn of(plan: &LogicalPlan) -> Result<Outline> {
         (LogicalPlan::Sort(_), _) => plan_err!("ORDER BY over an endless stream never ends; {WINDOWS}"),
         (LogicalPlan::Limit(_), _) => plan_err!("LIMIT applies to each window of a continuous query; {WINDOWS}"),
         _ => plan_err!("a continuous query does not support {}", plan.display()),
+    }
+}
+
+/// Whether it goes by a time that is evidently not one window's.
+fn spans_windows(plan: &LogicalPlan) -> bool {
+    let is_time =
+        |expr: &Expr| plan.inputs().iter().any(|input| expr.get_type(input.schema()).is_ok_and(|it| it.is_temporal()));
+    match plan {
+        LogicalPlan::Aggregate(it) => it.group_expr.iter().any(|key| is_time(key) && key.try_as_col().is_none()),
+        LogicalPlan::Window(it) => it.window_expr.iter().any(|function| {
+            let Expr::WindowFunction(function) = function.clone().unalias_nested().data else { return false };
+            function.params.order_by.iter().any(|by| is_time(&by.expr))
+                && !function.params.partition_by.iter().any(is_time)
+        }),
+        _ => false,
     }
 }
 

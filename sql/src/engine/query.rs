@@ -8,6 +8,8 @@ use datafusion::common::{internal_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::prelude::SessionContext;
@@ -67,7 +69,7 @@ impl Query {
     ) -> Result<Self> {
         let (state, context) = (session.state(), session.task_ctx());
         let plan = state.optimize(plan)?;
-        let outline = outline::of(&plan)?;
+        let outline = outline::of(&plan, ends)?;
         let whole = state.query_planner().create_physical_plan(&plan, &state).await?;
         let (before, state, on_arrival) = match outline {
             Outline::Fixed => return plan_err!("the query does not read its input stream"),
@@ -88,8 +90,15 @@ impl Query {
                 }
                 let (functions, time_out) =
                     (Stage::above(&last, input, context.clone())?, time_of_functions(&last).ok_or_else(lost)?);
-                let sliding =
-                    Box::new(Sliding { functions, time_in, time_out, reach, schema: input.schema(), rows: Vec::new() });
+                let sliding = Box::new(Sliding {
+                    functions,
+                    time_in,
+                    time_out,
+                    arguments: arguments_in(&last, input)?,
+                    reach,
+                    schema: input.schema(),
+                    rows: Vec::new(),
+                });
                 (
                     input.clone(),
                     State::Sliding { sliding, after: Stage::above(&whole, &last, context.clone())? },
@@ -101,7 +110,7 @@ impl Query {
     }
 
     /// A batch in which a row is late or fails is halved until that row stands alone.
-    pub async fn take(&mut self, rows: &RecordBatch) -> Result<Taken> {
+    pub async fn take(&mut self, rows: &RecordBatch, latest_credible: i64) -> Result<Taken> {
         let (mut taken, mut parts) = (Taken::default(), vec![0..rows.num_rows()]);
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
             let reject = match self.prepare(rows.slice(part.start, part.len())).await {
@@ -109,6 +118,8 @@ impl Query {
                 Err(error) => Reject::Failed(error.find_root().message().into_owned()),
                 Ok(ready) if ready.iter().any(|it| self.is_late(it)) => Reject::Late,
                 Ok(ready) => {
+                    let credible = ready.iter().flat_map(Ready::times).filter(|time| **time <= latest_credible);
+                    taken.newest = taken.newest.max(credible.max().copied());
                     ready.into_iter().try_for_each(|it| self.add(it, &mut taken))?;
                     continue;
                 }
@@ -126,7 +137,7 @@ impl Query {
         let ready = |rows: RecordBatch| match &self.state {
             State::None => Ok(Ready::Results(rows)),
             State::Grouped { grouping, .. } => grouping.prepare(&rows).map(Ready::Grouped),
-            State::Sliding { sliding, .. } => sliding.times(&rows).map(|times| Ready::Sliding(rows, times)),
+            State::Sliding { sliding, .. } => sliding.prepare(&rows).map(|times| Ready::Sliding(rows, times)),
         };
         batches.into_iter().map(ready).collect()
     }
@@ -139,7 +150,6 @@ impl Query {
     }
 
     fn add(&mut self, ready: Ready, taken: &mut Taken) -> Result<()> {
-        taken.newest = taken.newest.max(ready.times().iter().max().copied());
         match (ready, &mut self.state) {
             (Ready::Grouped(prepared), State::Grouped { grouping, .. }) => grouping.add(prepared)?,
             (Ready::Sliding(rows, _), State::Sliding { sliding, .. }) => sliding.rows.push(rows),
@@ -196,7 +206,10 @@ impl Query {
         match &mut self.state {
             State::None => Err(lost()),
             State::Grouped { grouping, .. } => grouping.restore(&state),
-            State::Sliding { sliding, .. } => Ok(sliding.rows.push(state)),
+            State::Sliding { sliding, .. } => {
+                sliding.rows.push(state);
+                Ok(())
+            }
         }
     }
 }
@@ -240,8 +253,25 @@ fn marker_in(node: &Plan) -> Option<(usize, usize)> {
     keys.find_map(|(at, (key, name))| Some((at, number(name).filter(|_| !is_first || !key.children().is_empty())?)))
 }
 
-fn time_of_functions(node: &Plan) -> Option<Arc<dyn PhysicalExpr>> {
+fn functions_of(node: &Plan) -> &[Arc<dyn WindowExpr>] {
     let bounded = node.downcast_ref::<BoundedWindowAggExec>().map(|it| it.window_expr());
-    let functions = bounded.or_else(|| node.downcast_ref::<WindowAggExec>().map(|it| it.window_expr()))?;
-    Some(functions.first()?.order_by().first()?.expr.clone())
+    bounded.or_else(|| node.downcast_ref::<WindowAggExec>().map(|it| it.window_expr())).unwrap_or_default()
+}
+
+fn time_of_functions(node: &Plan) -> Option<Arc<dyn PhysicalExpr>> {
+    Some(functions_of(node).first()?.order_by().first()?.expr.clone())
+}
+
+/// What the window functions in `plan` compute from the columns of `input`.
+fn arguments_in(plan: &Plan, input: &Plan) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
+    let (mut arguments, schema) = (Vec::new(), input.schema());
+    plan.apply(|node| {
+        arguments
+            .extend(functions_of(node).iter().flat_map(|it| [it.expressions(), it.partition_by().to_vec()].concat()));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    arguments.retain(|it| {
+        collect_columns(it).iter().all(|column| schema.index_of(column.name()).ok() == Some(column.index()))
+    });
+    Ok(arguments)
 }

@@ -18,6 +18,7 @@ pub struct Sliding {
     /// The rows' time, in what goes in and in what comes out.
     pub time_in: Arc<dyn PhysicalExpr>,
     pub time_out: Arc<dyn PhysicalExpr>,
+    pub arguments: Vec<Arc<dyn PhysicalExpr>>,
     /// The longest of the ranges, in nanoseconds.
     pub reach: i64,
     pub schema: SchemaRef,
@@ -25,7 +26,9 @@ pub struct Sliding {
 }
 
 impl Sliding {
-    pub fn times(&self, rows: &RecordBatch) -> Result<TimestampNanosecondArray> {
+    /// The rows' times. It tries the functions' arguments too, so that a bad row fails before it is kept.
+    pub fn prepare(&self, rows: &RecordBatch) -> Result<TimestampNanosecondArray> {
+        self.arguments.iter().try_for_each(|argument| argument.evaluate(rows).map(drop))?;
         times(&self.time_in, rows)
     }
 
@@ -37,7 +40,7 @@ impl Sliding {
     pub async fn close(&mut self, last: i64, watermark: i64) -> Result<Vec<RecordBatch>> {
         let all = concat_batches(&self.schema, &self.rows)?;
         self.rows = vec![within(&self.time_in, &all, watermark.saturating_sub(self.reach), i64::MAX)?];
-        if !self.times(&all)?.values().iter().any(|time| (last..watermark).contains(time)) {
+        if !times(&self.time_in, &all)?.values().iter().any(|time| (last..watermark).contains(time)) {
             return Ok(Vec::new());
         }
         let results = self.functions.run(within(&self.time_in, &all, i64::MIN, watermark)?).await?;

@@ -8,6 +8,8 @@ use tristream_client::ShardId;
 const NANOS_PER_MS: i64 = 1_000_000;
 /// A record is stamped before it is committed, so one may yet appear with a time this far back.
 const COMMIT_DELAY_MS: u64 = 2_000;
+/// Enough for a local time of any zone that is taken for UTC.
+const CREDIBLE_LEAD_MS: u64 = 15 * 3_600_000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Patience {
@@ -23,6 +25,13 @@ pub struct News {
     pub confirmed_ms: Option<u64>,
     /// Its children, if it has ended.
     pub ended: Option<Vec<ShardId>>,
+}
+
+impl News {
+    /// A later event time, such as a mistyped year, must not make every other row late.
+    pub fn latest_credible(&self) -> i64 {
+        (self.last_arrival_ms.unwrap_or(0) + CREDIBLE_LEAD_MS) as i64 * NANOS_PER_MS
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Reads SQL: one query, or the statements of an application in either dialect.
 
+mod depth;
 mod names;
 mod old;
 mod place;
@@ -14,6 +15,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+pub use depth::STACK_BYTES;
 pub use place::{Mistake, locate};
 pub use windows::{END_MARKER, START_MARKER};
 
@@ -33,6 +35,7 @@ pub struct Script {
     pub statements: Vec<Statement>,
     /// Each has a pair of marker functions, named after its place here.
     pub windows: Vec<Window>,
+    depth: depth::Depth,
 }
 
 pub struct Statement {
@@ -58,6 +61,10 @@ impl Text {
         self.tokens
             .iter()
             .filter_map(|token| if let Token::Word(word) = &token.token { Some(&*word.value) } else { None })
+    }
+
+    pub fn mentions(&self, name: &str) -> bool {
+        self.words().any(|word| word.eq_ignore_ascii_case(name))
     }
 
     /// Whether it selects `*`, so that its result depends on every column that there is.
@@ -153,7 +160,9 @@ impl Script {
             return parser.expected("a query, INSERT INTO, CREATE STREAM or CREATE PUMP", parser.peek_token());
         }
         let columns = columns.into_iter().map(|name: Ident| name.value).collect();
-        self.statements.push(Statement { into, columns, query: parser.parse_query()? });
+        let query = parser.parse_query()?;
+        self.depth.check(&query)?;
+        self.statements.push(Statement { into, columns, query });
         Ok(())
     }
 

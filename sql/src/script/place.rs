@@ -34,7 +34,13 @@ impl Mistake {
 impl From<DataFusionError> for Mistake {
     fn from(error: DataFusionError) -> Self {
         let place = error.diagnostic().and_then(|it| it.span).map(|span| (span.start.line, span.start.column));
-        Self { place: place.filter(|(line, _)| *line > 0), message: error.find_root().message().into_owned() }
+        let mut message = error.find_root().message().into_owned();
+        if message.contains("coerce") && message.contains(&format!("'{}", super::START_MARKER)) {
+            message =
+                "a window needs a timestamp with no zone; for a number, use to_timestamp() or to_timestamp_millis()"
+                    .into();
+        }
+        Self { place: place.filter(|(line, _)| *line > 0), message }
     }
 }
 

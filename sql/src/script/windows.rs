@@ -4,15 +4,17 @@
 use std::ops::ControlFlow;
 
 use datafusion::arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
+use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::sql::sqlparser::ast::{
     CeilFloorKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, NamedWindowExpr, Query,
-    Select, SelectItem, SetExpr, Spanned, VisitMut, VisitorMut, WindowSpec, WindowType, visit_expressions_mut,
+    Select, SelectItem, SetExpr, Spanned, VisitMut, VisitorMut, WindowSpec, WindowType,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use super::Mistake;
 use crate::engine::{Shape, Window};
+use crate::session::APPROX_COUNT;
 use crate::table::Meta;
 
 pub const START_MARKER: &str = "window_start_";
@@ -139,16 +141,46 @@ impl Rewriter<'_> {
                 *expr = end.clone();
             }
         }
-        let replace = |expr: &mut Expr| {
-            replacement(expr).into_iter().for_each(|marker| *expr = marker);
-            ControlFlow::<()>::Continue(())
-        };
-        let _ = visit_expressions_mut(&mut select.projection, replace);
-        let _ = visit_expressions_mut(&mut select.having, replace);
-        let _ = visit_expressions_mut(&mut select.qualify, replace);
-        let _ = visit_expressions_mut(&mut select.named_window, replace);
+        let mut replacer = Replacer { replacement, skipped_depth: 0 };
+        let _ = select.projection.visit(&mut replacer);
+        let _ = select.having.visit(&mut replacer);
+        let _ = select.qualify.visit(&mut replacer);
+        let _ = select.named_window.visit(&mut replacer);
         Ok(())
     }
+}
+
+/// Inside an aggregate or a marker a name is a row's, and the marker would give the row's own time.
+struct Replacer<F> {
+    replacement: F,
+    skipped_depth: usize,
+}
+
+impl<F: Fn(&Expr) -> Option<Expr>> VisitorMut for Replacer<F> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Some(marker) = (self.replacement)(expr).filter(|_| self.skipped_depth == 0) {
+            *expr = marker;
+        }
+        self.skipped_depth += usize::from(self.skipped_depth > 0 || reads_rows(expr));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
+        self.skipped_depth = self.skipped_depth.saturating_sub(1);
+        ControlFlow::Continue(())
+    }
+}
+
+fn reads_rows(expr: &Expr) -> bool {
+    let Expr::Function(function) = expr else { return false };
+    let name = function.name.to_string().to_lowercase();
+    let is_aggregate =
+        || all_default_aggregate_functions().iter().any(|it| it.name() == name || it.aliases().contains(&name));
+    name.starts_with(START_MARKER)
+        || name.starts_with(END_MARKER)
+        || function.over.is_none() && (name == APPROX_COUNT || is_aggregate())
 }
 
 fn is_arrival(time: &Expr) -> bool {

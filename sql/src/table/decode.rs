@@ -129,7 +129,8 @@ fn read_fields(
     if fields.len() != width {
         return Err(format!("it has {} CSV fields, and the table has {width}", fields.len()));
     }
-    if format.is_header(fields) {
+    // Spreadsheets save their empty rows as separators alone.
+    if format.is_header(fields) || fields.iter().all(|field| field.is_empty()) {
         return Ok(false);
     }
     for (part, value) in parts.iter().zip(row) {

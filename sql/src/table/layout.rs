@@ -52,17 +52,20 @@ impl Declaration {
         self.stream.as_ref().map_or(is_first, |name| name == stream)
     }
 
-    pub fn has(&self, column: &str) -> bool {
-        self.columns.iter().any(|(name, _)| name.eq_ignore_ascii_case(column))
-    }
-
     fn apply(&self, layout: &mut Layout) -> Result<()> {
         let is_headless = matches!(&layout.format, Format::Csv { header, .. } if header.is_empty());
         for (at, (name, kind)) in self.columns.iter().enumerate() {
             let exact = layout.columns.iter().position(|it| it.name == *name);
             let found = exact.or_else(|| layout.columns.iter().position(|it| it.name.eq_ignore_ascii_case(name)));
             match found.or(Some(at).filter(|at| is_headless && *at < layout.columns.len())) {
-                Some(at) => (layout.columns[at].name, layout.columns[at].kind) = (name.clone(), *kind),
+                Some(at) => {
+                    let column = &mut layout.columns[at];
+                    let is_guess = matches!(column.spelling, Spelling::Inferred | Spelling::Unseen);
+                    if is_guess || *kind == Kind::Text && column.spelling != Spelling::Padded {
+                        column.spelling = Spelling::Plain;
+                    }
+                    (column.name, column.kind) = (name.clone(), *kind);
+                }
                 None if layout.format == Format::Json => layout.columns.push(Column {
                     name: name.clone(),
                     kind: *kind,
@@ -72,7 +75,6 @@ impl Declaration {
                 None => bail!("the records have no column {name:?}"),
             }
         }
-        layout.columns.iter_mut().filter(|it| it.kind == Kind::Text).for_each(|it| it.spelling = Spelling::Plain);
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use tristream_model::schema::{Column, Kind, Layout, Spelling};
+use tristream_model::schema::{Column, Format, Kind, Layout, Spelling};
 
 pub use decode::{Decoder, Misfit};
 pub use feed::Feed;
@@ -63,8 +63,8 @@ impl Table {
         let mut columns: Vec<_> =
             layout.columns.iter().map(|it| (it.name.clone(), Part::Payload(it.clone()))).collect();
         // A sliding window of the old dialect goes by ROWTIME without naming it.
-        let implied = sql.words().any(|word| word.eq_ignore_ascii_case("preceding")).then_some("ROWTIME");
-        let implied = implied.filter(|_| !sql.words().any(|word| word.eq_ignore_ascii_case("order")));
+        let implied =
+            sql.mentions("preceding").then_some("ROWTIME").filter(|_| !sql.has_wildcard() || !sql.mentions("order"));
         let wanted = sql.words().chain(implied).chain(layout.columns.is_empty().then_some("data"));
         for (word, meta) in wanted.filter_map(|word| Some((word, Meta::named(word)?))) {
             if !columns.iter().any(|(name, _)| name.eq_ignore_ascii_case(word)) {
@@ -79,6 +79,23 @@ impl Table {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.schema.fields().iter().map(|field| &**field.name()).chain([&*self.name])
+    }
+
+    /// The first column that the SQL names, and that no record has had a value for yet.
+    pub fn unseen_in(&self, sql: &Text) -> Option<&str> {
+        let mut unseen = self.layout.columns.iter().filter(|it| it.spelling == Spelling::Unseen).map(|it| &*it.name);
+        unseen.find(|name| sql.mentions(name.rsplit('.').next().unwrap_or(name)))
+    }
+
+    /// Whether further records could change what the SQL's names mean, with no sign of it in a scan.
+    pub fn needs_survey(&self, sql: &Text) -> bool {
+        let may_be_a_member = self.layout.format == Format::Json && sql.mentions("data");
+        may_be_a_member || self.unseen_in(sql).is_some()
+    }
+
+    /// Whether the SQL names a column of the payload that is called as the arrival time is.
+    pub fn hides_arrival_time(&self, sql: &Text) -> bool {
+        self.layout.columns.iter().any(|it| Meta::named(&it.name) == Some(Meta::ArrivalTime) && sql.mentions(&it.name))
     }
 
     /// The columns that a scan with that projection reads, unless one of them could be read in two ways.

@@ -177,6 +177,12 @@ async fn only_an_admin_may_touch_a_pipelines_group() {
     admin.create_group("s", "@managed", Start::Oldest).await.unwrap();
     let joining = reader.join("s", "@managed", &Default::default()).next().await;
     assert_refused(joining, ErrorKind::PermissionDenied, &["pipeline"]);
+    let owner = cluster.client_with(0, &cluster.new_key("admin:s").await).await;
+    assert_refused(
+        owner.join("s", "@managed", &Default::default()).next().await,
+        ErrorKind::PermissionDenied,
+        &["admin:*"],
+    );
     assert_refused(reader.reset_group("s", "@managed", Start::Latest).await, ErrorKind::PermissionDenied, &[]);
     assert_refused(reader.delete_group("s", "@managed").await, ErrorKind::PermissionDenied, &[]);
     assert_eq!(reader.describe_group("s", "@managed").await.unwrap().shards.len(), 1);

@@ -10,7 +10,8 @@ use futures::future::{BoxFuture, Fuse, FusedFuture};
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
-use tristream_model::board::{GroupCommand, Holdings, LEASE_MS, Mark, Member, Session};
+use tristream_model::access::Subject;
+use tristream_model::board::{GroupCommand, Holdings, LEASE_MS, Mark, Member, Session, is_managed};
 use tristream_model::limits::{MIB, check_name, check_range};
 use tristream_model::{CONTROL_GROUP, Error, ErrorKind, Result, ShardId};
 use tristream_node::messages::{Query, Reply, Request};
@@ -50,6 +51,11 @@ impl Gateway {
         check_range("the lease in milliseconds", lease_ms, LEASE_MS)?;
         check_range("the window in pages", window_pages.unwrap_or(1), 1..=MAX_WINDOW_PAGES)?;
         let handle = self.group_to_change(&stream, &group).await?;
+        // Workers trust the state in such a group's checkpoints, and act on it with every right.
+        if is_managed(&group) && !self.may("CreateKey", Subject::Cluster) {
+            let message = format!("group {group} belongs to a pipeline; joining it takes admin:*");
+            return Err(Error::new(ErrorKind::PermissionDenied, message));
+        }
         if let Some(start) = start {
             handle.create(start).await?;
         }

@@ -91,6 +91,12 @@ pub enum Spelling {
     /// Numbers have a decimal point, and dates are ones that can be read in only one way.
     #[default]
     Plain,
+    /// Numbers that were not declared. Digits that a number would not keep, as in `007`, do not fit.
+    Inferred,
+    /// It has had no value yet, and is text for want of one.
+    Unseen,
+    /// Text with a space after each separator.
+    Padded,
     /// Some of its whole numbers have more digits than a double keeps.
     LongWhole,
     DecimalComma,

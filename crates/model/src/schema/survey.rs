@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::values::{boolean, comma_number, is_null, json_string, moment, number};
+use super::values::{boolean, comma_number, is_code, is_null, json_string, moment, number, whole_digits};
 use super::{Column, CsvFields, Format, Kind, Layout, MAX_COLUMNS, Source, Spelling, each_member, text_of};
 use crate::{Error, Result, quoted};
 
@@ -28,6 +28,7 @@ struct Tally {
     month_first: u64,
     either: Option<String>,
     texts: u64,
+    padded: u64,
     /// Digits that a number would not keep as they are.
     has_codes: bool,
     has_long_ints: bool,
@@ -47,6 +48,19 @@ impl Survey {
         let texts = shards.iter().map(|records| records.iter().filter_map(|it| text_of(it.as_ref()).ok()?).collect());
         let shards: Vec<Vec<&str>> = texts.collect();
         let all = shards.concat();
+        match all[..] {
+            [first, ..] if ["{", "["].contains(&first.trim()) => {
+                return Err(Error::invalid(
+                    "its JSON is spread over several records; put an object a line, as `jq -c` prints",
+                ));
+            }
+            [only] if only.contains('\r') && !only.contains('\n') => {
+                return Err(Error::invalid(
+                    "its lines end in CR alone, and so are one record; save the file with LF or CRLF",
+                ));
+            }
+            _ => {}
+        }
         let objects = all.iter().filter(|text| text.trim_start().starts_with('{')).count();
         let format = if 2 * objects >= all.len() { Format::Json } else { csv_format(&shards, header)? };
         let Format::Csv { separator, header, fields } = &format else {
@@ -70,7 +84,10 @@ impl Survey {
                 let Ok(row) = self.fields.of(text) else { return };
                 if row.len() == self.columns.len() && !self.format.is_header(&row) {
                     let tallies = self.columns.iter_mut().map(|(_, _, tally)| tally);
-                    tallies.zip(row).for_each(|(tally, field)| tally.count_field(field.trim(), *separator));
+                    for (tally, field) in tallies.zip(row) {
+                        tally.padded += u64::from(field.starts_with(' '));
+                        tally.count_field(field.trim(), *separator);
+                    }
                 }
             }
             Format::Text => {}
@@ -139,11 +156,9 @@ impl Tally {
     }
 
     fn count_number(&mut self, text: &str) -> bool {
-        let digits = text.trim_start_matches('-');
-        let is_whole = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-        if is_whole {
+        if let Some(digits) = whole_digits(text) {
             (self.ints, self.has_long_ints) = (self.ints + 1, self.has_long_ints || digits.len() > 15);
-            self.has_codes |= digits.len() > 1 && digits.starts_with('0') || text.parse::<i64>().is_err();
+            self.has_codes |= is_code(digits) || text.parse::<i64>().is_err();
         } else if number(text).is_some() {
             self.floats += 1;
         } else {
@@ -168,19 +183,25 @@ impl Tally {
     /// A kind that two thirds of the values have is the column's, and the others do not fit it.
     fn verdict(&self) -> (Kind, Spelling) {
         let numbers = self.ints + self.floats + self.commas;
-        let prevails = |count: u64| count > 0 && 3 * count >= 2 * (self.bools + numbers + self.dates + self.texts);
+        let values = self.bools + numbers + self.dates + self.texts;
+        let prevails = |count: u64| 3 * count >= 2 * values;
+        if values == 0 {
+            return (Kind::Text, Spelling::Unseen);
+        }
         if prevails(numbers) && !self.has_codes {
             let ambiguous = "a comma in its numbers may mark either thousands or decimals";
             return match (self.commas, self.certain_commas, self.floats) {
                 (0, _, 0) if self.has_long_ints => (Kind::Int, Spelling::LongWhole),
-                (0, _, 0) => (Kind::Int, Spelling::Plain),
-                (0, _, _) => (Kind::Float, Spelling::Plain),
+                (0, _, 0) => (Kind::Int, Spelling::Inferred),
+                (0, _, _) if self.has_long_ints => (Kind::Float, Spelling::Plain),
+                (0, _, _) => (Kind::Float, Spelling::Inferred),
                 (_, 0, _) => (Kind::Float, Spelling::Ambiguous(ambiguous.into())),
                 _ => (Kind::Float, Spelling::DecimalComma),
             };
         }
         if !prevails(self.dates) {
-            return (if prevails(self.bools) { Kind::Bool } else { Kind::Text }, Spelling::Plain);
+            let spelling = if self.padded >= values { Spelling::Padded } else { Spelling::Plain };
+            return (if prevails(self.bools) { Kind::Bool } else { Kind::Text }, spelling);
         }
         let spelling = match (self.day_first > 0, self.month_first > 0, &self.either) {
             (true, true, _) => Spelling::Ambiguous("some of its dates have the day first, and some the month".into()),

@@ -55,6 +55,9 @@ impl Column {
 
     pub fn csv_value<'a>(&self, field: &'a str) -> Result<Value<'a>, String> {
         match self.kind {
+            Kind::Text if self.spelling == Spelling::Padded && !field.trim().is_empty() => {
+                Ok(Value::Text(field.trim().into()))
+            }
             Kind::Text if !field.is_empty() => Ok(Value::Text(field.into())),
             _ if is_null(field.trim()) => Ok(Value::Null),
             _ => self.typed(field.trim()),
@@ -63,6 +66,16 @@ impl Column {
 
     fn typed(&self, text: &str) -> Result<Value<'static>, String> {
         let is_comma = self.spelling == Spelling::DecimalComma;
+        if self.spelling == Spelling::Inferred
+            && let Some(digits) = whole_digits(text)
+            && (is_code(digits) || self.kind == Kind::Float && digits.len() > 15 && whole(text).is_none())
+        {
+            return Err(format!(
+                "a number would not keep the digits of {} in column {}",
+                quoted(text),
+                quoted(&self.name)
+            ));
+        }
         let value = match self.kind {
             Kind::Bool => boolean(text).map(Value::Bool),
             Kind::Int => text.parse().ok().or_else(|| whole(text)).map(Value::Int),
@@ -119,6 +132,16 @@ pub(super) fn comma_number(text: &str) -> Option<f64> {
 /// The digits without the marks between their thousands, if those stand where they should.
 fn ungrouped(text: &str, mark: char) -> Option<String> {
     text.split(mark).skip(1).all(|group| group.len() == 3).then(|| text.replace(mark, ""))
+}
+
+/// `None` if the text is more than a sign and digits.
+pub(super) fn whole_digits(text: &str) -> Option<&str> {
+    Some(text.trim_start_matches('-'))
+        .filter(|digits| !digits.is_empty() && digits.bytes().all(|it| it.is_ascii_digit()))
+}
+
+pub(super) fn is_code(digits: &str) -> bool {
+    digits.len() > 1 && digits.starts_with('0')
 }
 
 fn whole(text: &str) -> Option<i64> {
