@@ -10,7 +10,7 @@ from support import sdk
 from support.cluster import PORTS, eventually
 from support.sdk import error_of, signing_client
 
-from parts.site import ROLE, Site, endpoint, folder, lines, numbered, search_index, table
+from parts.site import ROLE, Site, data_of, endpoint, folder, lines, numbered, search_index, table
 from parts.stand_ins import Relay
 
 DENIED = "AccessDeniedException"
@@ -127,3 +127,30 @@ def test_a_caller_needs_the_rights_that_the_pipeline_will_use(site, web, stream)
     assert strange.list_event_source_mappings()["EventSourceMappings"] == []
     assert error_of(strange.get_event_source_mapping, UUID=trigger["UUID"]) == DENIED
     assert error_of(reading.delete_event_source_mapping, UUID=trigger["UUID"]) == DENIED
+
+
+def test_a_function_that_quotes_a_record_shows_it_only_to_those_who_may_read_it(site, web, stream):
+    url, _ = web.serve(stream, lambda request: (500, data_of(request.body)[0].decode()))
+    trigger = site.trigger(stream, url)
+    site.put(stream, [b"private"])
+    site.await_problem(trigger, "private", "trigger")
+    writer = signing_client(site, site.new_key(f"write:{stream}"), "lambda")
+    result = writer.get_event_source_mapping(UUID=trigger)["LastProcessingResult"]
+    assert result == "PROBLEM: the function failed, and answered 500"
+    site.functions.delete_event_source_mapping(UUID=trigger)
+
+
+@pytest.mark.parametrize("empty", ["", []])
+def test_an_empty_section_that_does_not_apply_is_described_as_absent(site, stream, tmp_path, empty):
+    source, encryption = "KinesisStreamSourceConfiguration", "DeliveryStreamEncryptionConfigurationInput"
+    for kind, members in [
+        ("DirectPut", {source: empty}),
+        ("KinesisStreamAsSource", {source: {"KinesisStreamARN": stream}, encryption: empty}),
+    ]:
+        name, file = f"{stream}-{kind}", tmp_path / kind
+        settings = {"DeliveryStreamType": kind, "S3DestinationConfiguration": folder(stream)}
+        file.write_text(json.dumps(settings | members))
+        site.command("delivery", "create", name, "--settings", str(file))
+        shown = site.firehose.describe_delivery_stream(DeliveryStreamName=name)["DeliveryStreamDescription"]
+        assert shown["DeliveryStreamEncryptionConfiguration"] == {"Status": "DISABLED"}
+        assert ("Source" in shown) == (kind != "DirectPut")

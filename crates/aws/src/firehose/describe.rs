@@ -13,6 +13,8 @@ pub(super) async fn describe(call: &Call<'_>) -> Result<Json> {
     let mut members = Members::of(call)?;
     let definition = call.gateway.describe_pipeline(Kind::Delivery, &members.require::<String>(NAME)?).await?;
     let mut document = definition.shown_document()?;
+    // A section that does not apply may have come as an empty text or list, which takes no members.
+    document.retain(|_, value| value.is_object());
     let is_listed = members.take::<String>("ExclusiveStartDestinationId")?.is_none_or(|after| *after < *DESTINATION_ID);
     let destinations: Vec<_> = is_listed.then(|| destination(&mut document)).into_iter().collect();
     let mut encryption = document.remove("DeliveryStreamEncryptionConfigurationInput").unwrap_or_default();

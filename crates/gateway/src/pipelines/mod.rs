@@ -106,11 +106,13 @@ impl Gateway {
         self.authorise(None, subject(definition))?;
         let [item] = self.shared.items([activity_key(definition)]).await?;
         let mut activity: Activity = item.as_ref().map(decode).transpose()?.unwrap_or_default();
-        // A destination's complaint may quote a record.
+        let mut problems = activity.problems(self.now_ms());
+        // A destination's complaint may quote a record. In a problem it follows the first colon.
         if !self.may_read_name(if definition.takes_puts() { &definition.name } else { &definition.source }) {
             activity.last_failure = None;
+            problems.iter_mut().for_each(|problem| problem.truncate(problem.find(": ").unwrap_or(problem.len())));
         }
-        let mut status = PipelineStatus { problems: activity.problems(self.now_ms()), activity, lag_ms: 0 };
+        let mut status = PipelineStatus { problems, activity, lag_ms: 0 };
         match self.as_server("DescribeGroup")?.describe_group(&definition.source, &definition.group()).await {
             Ok(group) => status.lag_ms = group.shards.values().map(|shard| shard.lag_ms).max().unwrap_or(0),
             Err(error) => status.problems.insert(0, format!("its source cannot be read: {error}")),
