@@ -78,6 +78,27 @@ def test_postgres_gets_the_good_rows_over_tls_and_the_error_output_the_bad(site,
     assert {"ssl": True} in postgres.rows(sessions)
 
 
+def test_a_value_with_bad_syntax_is_a_bad_row_but_a_statement_with_it_holds_the_rows_back(site, postgres, name):
+    sql_name, url = name.replace("-", "_"), f"jdbc:postgresql://127.0.0.1:{postgres.port}/postgres"
+    postgres.run(f"CREATE TABLE {sql_name} (n int, words tsvector)")
+    site.deliver(name, "Redshift", table(name, url, CopyCommand={"DataTableName": "a.b.c.d"}))
+    bad = b"""{"n": 1, "words": "'unclosed"}"""
+    site.put_directly(name, [b'{"n": 0, "words": "fine"}', bad, b'{"n": 2}'])
+    site.await_problem(name, "too many dotted names")
+    assert not site.files(name)
+
+    described = site.firehose.describe_delivery_stream(DeliveryStreamName=name)["DeliveryStreamDescription"]
+    site.firehose.update_destination(
+        DeliveryStreamName=name,
+        CurrentDeliveryStreamVersionId=described["VersionId"],
+        DestinationId=described["Destinations"][0]["DestinationId"],
+        RedshiftDestinationUpdate={"CopyCommand": {"DataTableName": sql_name}},
+    )
+    site.await_done(name)
+    assert postgres.rows(f"SELECT n FROM {sql_name} ORDER BY n") == [{"n": 0}, {"n": 2}]
+    assert set(errors(site.files(name), "postgresql-failed/")) == {bad}
+
+
 def test_redshift_is_told_to_copy_a_manifest_of_the_staged_object(site, seaweedfs, postgres, name):
     """PostgreSQL stands in for it. It runs the statements before the COPY, and refuses that."""
     relay = Relay(postgres.port)

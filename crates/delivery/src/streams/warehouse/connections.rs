@@ -26,6 +26,8 @@ const COPY_TIMEOUT: Duration = Duration::from_secs(3600);
 const ASK_FOR_TLS: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 /// The classes of SQLSTATE that a row can cause: data, constraints, check options, limits, and a trigger's `RAISE`.
 const ROW_ERRORS: [&str; 5] = ["22", "23", "44", "54", "P0"];
+/// What the parsers of types like `tsvector` and PostGIS's raise. A statement can cause them too.
+const PARSER_ERRORS: [&str; 2] = ["42601", "XX000"];
 /// What Redshift answers when a record cannot be loaded.
 const LOAD_ERROR: &str = "XX000";
 
@@ -130,11 +132,16 @@ impl Connection<'_> {
         let Err(error) = timeout(INSERT_TIMEOUT, self.session.client.execute(insert, &[&rows])).await? else {
             return self.run("RELEASE batch").await.map(|_| Ok(()));
         };
-        match error.as_db_error().filter(|error| ROW_ERRORS.iter().any(|class| error.code().code().starts_with(class)))
-        {
-            Some(refusal) => self.run("ROLLBACK TO batch; RELEASE batch").await.map(|_| Err(refusal.message().into())),
-            None => Err(error.into()),
+        let is_in = |classes: &[&str]| error.code().is_some_and(|it| classes.iter().any(|c| it.code().starts_with(c)));
+        let Some(refusal) = error.as_db_error().filter(|_| is_in(&ROW_ERRORS) || is_in(&PARSER_ERRORS)) else {
+            return Err(error.into());
+        };
+        self.run("ROLLBACK TO batch; RELEASE batch").await?;
+        if is_in(&PARSER_ERRORS) {
+            // If it fails with no rows too, they are not to blame.
+            timeout(INSERT_TIMEOUT, self.session.client.execute(insert, &[&"[]"])).await??;
         }
+        Ok(Err(refusal.message().into()))
     }
 
     /// Ends the transaction, and gives the connection back.
