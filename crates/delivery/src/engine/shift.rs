@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -20,6 +20,8 @@ use super::{Effort, Health, LEASE, Share, Stop, compute, now_ms};
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// What a record costs in memory beyond its key and data.
 const RECORD_OVERHEAD_BYTES: usize = 256;
+/// A page with fewer bytes may lie in the receive buffer of another shard's large one.
+const SMALL_PAGE_BYTES: usize = 64 << 10;
 /// How long a call that is under way may go on after a hand-over is asked for.
 const OVERTIME: Duration = LEASE.saturating_sub(Duration::from_secs(2));
 
@@ -165,12 +167,12 @@ impl Shift {
     }
 
     fn take_first(&mut self, count: usize) -> Vec<UserRecord> {
-        let taken: Vec<_> = self.queue.drain(..count).collect();
+        let taken: Vec<_> = match count == self.queue.len() {
+            true => std::mem::take(&mut self.queue).into(),
+            false => self.queue.drain(..count).collect(),
+        };
         self.queued_bytes -= taken.iter().map(self.reading.size).sum::<usize>();
         self.queued_since = Instant::now();
-        if self.queue.is_empty() {
-            self.queue.shrink_to(1024);
-        }
         taken
     }
 
@@ -252,7 +254,9 @@ impl Shift {
             false => std::mem::take(&mut page.records).into_iter().map(whole).collect(),
         };
         if let Some(filter) = self.reading.filter.clone().filter(|_| has_records) {
-            records = compute(move || records.into_iter().filter(|record| filter(record)).collect()).await;
+            records = compute(move || detached(records.into_iter().filter(|record| filter(record)).collect())).await;
+        } else if records.iter().map(stored_bytes).sum::<usize>() < SMALL_PAGE_BYTES {
+            records = detached(records);
         }
         if self.queue.is_empty() {
             self.queued_since = Instant::now();
@@ -297,6 +301,42 @@ impl Shift {
     }
 }
 
+fn stored_bytes(record: &UserRecord) -> usize {
+    record.sequence_number.len() + record.partition_key.len() + record.data.len()
+}
+
+/// Copies them, or each could keep a whole receive buffer alive that no budget counts.
+fn detached(mut records: Vec<UserRecord>) -> Vec<UserRecord> {
+    let mut buffer = BytesMut::with_capacity(records.iter().map(stored_bytes).sum());
+    for UserRecord { sequence_number, partition_key, data, .. } in &mut records {
+        for field in [sequence_number, partition_key, data] {
+            buffer.extend_from_slice(field);
+            *field = buffer.split().freeze();
+        }
+    }
+    records
+}
+
 fn whole(StoredRecord { sequence_number, arrival_ms, partition_key, data }: StoredRecord) -> UserRecord {
     UserRecord { sequence_number, sub_sequence_number: None, arrival_ms, partition_key, data }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn detached_records_are_the_same_and_let_their_page_go() {
+        let page = Bytes::from(b"1keydata2KEYDATA".to_vec());
+        let record = |at: usize| UserRecord {
+            sequence_number: page.slice(at..at + 1),
+            sub_sequence_number: None,
+            arrival_ms: 7,
+            partition_key: page.slice(at + 1..at + 4),
+            data: page.slice(at + 4..at + 8),
+        };
+        let kept = detached(vec![record(0), record(8)]);
+        assert!(page.is_unique());
+        assert_eq!(kept, [record(0), record(8)]);
+    }
 }

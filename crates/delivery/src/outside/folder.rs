@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use uuid::Uuid;
+
+use super::Body;
 
 /// Holds a random text, by which nodes tell whether their roots are one folder.
 const MARK_FILE: &str = ".tristream-root";
@@ -30,7 +32,7 @@ impl Root {
         let mark_file = root.path.join(MARK_FILE);
         if !mark_file.try_exists()? {
             // Unlike a rename, a link fails if another node has been quicker.
-            let staged = root.stage(format!("1 {}\n", Uuid::new_v4()).as_bytes())?;
+            let staged = root.stage(&format!("1 {}\n", Uuid::new_v4()).into())?;
             let linked = fs::hard_link(&staged, &mark_file);
             fs::remove_file(staged)?;
             unless(ErrorKind::AlreadyExists, linked)?;
@@ -46,7 +48,7 @@ impl Root {
         Ok(root)
     }
 
-    pub fn put(&self, folder: &str, key: &str, body: &[u8]) -> io::Result<()> {
+    pub fn put(&self, folder: &str, key: &str, body: &Body) -> io::Result<()> {
         let file = self.file(folder, key)?;
         let parent = file.parent().unwrap_or(&self.path);
         let staged = self.stage(body)?;
@@ -84,10 +86,10 @@ impl Root {
         }
     }
 
-    fn stage(&self, body: &[u8]) -> io::Result<PathBuf> {
+    fn stage(&self, body: &Body) -> io::Result<PathBuf> {
         let path = self.path.join(STAGING).join(Uuid::new_v4().to_string());
         fs::create_dir_all(self.path.join(STAGING))?;
-        let written = File::create_new(&path).and_then(|mut file| file.write_all(body).and_then(|()| file.sync_data()));
+        let written = File::create_new(&path).and_then(|file| body.write_to(&file).and_then(|()| file.sync_data()));
         written.map(|()| path.clone()).inspect_err(|_| {
             let _ = fs::remove_file(&path);
         })
@@ -108,16 +110,16 @@ mod tests {
         let [ours, same, other] = ["a", "a", "b"].map(|name| Root::open(scratch.path().join(name)).unwrap());
         assert!(ours.mark == same.mark && ours.mark != other.mark);
 
-        ours.put("logs", "2027/one", b"first").unwrap();
-        same.put("logs", "2027/one", b"again").unwrap();
+        ours.put("logs", "2027/one", &"first".into()).unwrap();
+        same.put("logs", "2027/one", &"again".into()).unwrap();
         assert_eq!(fs::read(scratch.path().join("a/logs/2027/one")).unwrap(), b"again");
         for outside in ["../../escaped", scratch.path().join("escaped").to_str().unwrap()] {
-            assert!(ours.put("logs", outside, b"x").is_err());
+            assert!(ours.put("logs", outside, &"x".into()).is_err());
         }
         assert!(!scratch.path().join("escaped").exists());
         assert_eq!(fs::read_dir(scratch.path().join("a").join(STAGING)).unwrap().count(), 0);
 
         fs::remove_file(scratch.path().join("a").join(MARK_FILE)).unwrap();
-        assert!(ours.put("logs", "two", b"x").unwrap_err().to_string().contains("mounted"));
+        assert!(ours.put("logs", "two", &"x".into()).unwrap_err().to_string().contains("mounted"));
     }
 }

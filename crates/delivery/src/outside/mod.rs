@@ -2,6 +2,7 @@
 //! which gives out only what the operator's [`Reach`] allows.
 
 mod aws;
+mod body;
 mod folder;
 mod function;
 mod reach;
@@ -12,6 +13,7 @@ pub use aws::{AwsAccess, AwsCredentials};
 pub use reach::{HostPattern, Reach};
 
 pub(crate) use aws::AwsService;
+pub(crate) use body::Body;
 pub(crate) use function::{Callee, Fault};
 pub(crate) use reach::Permit;
 pub(crate) use store::{Location, Object, Stores};

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{Error as S3Error, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
@@ -11,8 +10,8 @@ use tristream_model::limits::MIB;
 use tristream_model::pipeline::Bucket;
 
 use super::folder::Root;
-use super::{AwsService, root_cause};
-use crate::engine::{Setback, blocking};
+use super::{AwsService, Body, root_cause};
+use crate::engine::{Setback, blocking, compute};
 
 /// The library would hash a body on the async runtime, so larger ones rely on the transport's checks.
 const HASHED_BODY_BYTES: usize = MIB;
@@ -27,7 +26,7 @@ pub(crate) struct Location {
 pub(crate) struct Object {
     pub location: Location,
     pub kms_key: Option<String>,
-    pub body: Bytes,
+    pub body: Body,
 }
 
 pub(crate) struct Stores {
@@ -40,6 +39,10 @@ impl Stores {
         let (Location { bucket, key }, body) = (object.location.clone(), object.body.clone());
         let written = match (bucket, &self.s3, self.root.clone()) {
             (Bucket::S3(name), Some(s3), _) => {
+                let body = match body.whole() {
+                    Some(whole) => whole,
+                    None => compute(move || body.joined().into()).await,
+                };
                 let putting = async {
                     let store = s3.bucket(&name, object.kms_key.as_deref(), body.len() <= HASHED_BODY_BYTES)?;
                     store.put(&Path::parse(key)?, body.into()).await

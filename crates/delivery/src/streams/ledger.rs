@@ -75,7 +75,7 @@ impl<'a> Ledger<'a> {
             Some(location) if !refused.is_empty() => {
                 let (kms_key, batch, refused) =
                     (self.job.settings.output.kms_key.clone(), self.batch.clone(), refused.to_vec());
-                let body = compute(move || batch.error_lines(&refused)).await;
+                let body = compute(move || batch.error_lines(&refused).into()).await;
                 self.write(&[Object { location, kms_key, body }]).await
             }
             Some(location) if self.is_replay => self.delete(&location).await,

@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 use serde_json::json;
-use tristream_model::pipeline::{Bucket, Column, Destination, Dialect, Fill, Output, Parquet, Prefix};
+use tristream_model::pipeline::{Bucket, Column, Compression, Destination, Dialect, Fill, Output, Parquet, Prefix};
 use tristream_model::{Error, ErrorKind, Result};
 
 use super::batch::{Batch, Piece, Reject};
 use super::compress::{self, compress};
 use super::{Job, parquet};
 use crate::engine::timestamp;
-use crate::outside::{Location, Object};
+use crate::outside::{Body, Location, Object};
 
 const RANDOM_STRING_CHARS: usize = 11;
 
@@ -68,7 +68,7 @@ impl Job {
         {
             if !rejects.is_empty() {
                 let location = self.error_location(batch, kind);
-                written.objects.push(object(&settings.output, location, batch.error_lines(rejects)));
+                written.objects.push(object(&settings.output, location, batch.error_lines(rejects).into()));
             }
         }
         Ok(written)
@@ -112,14 +112,15 @@ impl Job {
         batch: &Batch,
         output: &Output,
         label: &Label<'_>,
-        records: impl Iterator<Item = &'a Bytes> + Clone,
+        records: impl Iterator<Item = &'a Bytes>,
     ) -> Result<Object> {
-        let delimiter = &self.settings.processors.delimiter;
-        let mut plain = Vec::with_capacity(records.clone().map(|data| data.len() + delimiter.len()).sum());
-        records.flat_map(|data| [data, delimiter]).for_each(|bytes| plain.extend_from_slice(bytes));
+        let plain = Body::new(records.cloned(), self.settings.processors.delimiter.clone());
         let location = self.location(batch, &output.bucket, &output.prefix, label);
+        if output.compression == Compression::None {
+            return Ok(object(output, location, plain));
+        }
         let file = location.key.rsplit('/').next().unwrap_or_default();
-        let body = compress(output.compression, plain, file.strip_suffix(label.extension).unwrap_or(file));
+        let body = compress(output.compression, plain.joined(), file.strip_suffix(label.extension).unwrap_or(file));
         Ok(object(output, location, body.map_err(internal)?.into()))
     }
 
@@ -142,12 +143,12 @@ pub(super) fn s3_url(Location { bucket: Bucket::S3(name) | Bucket::Folder(name),
     format!("s3://{name}/{key}")
 }
 
-fn manifest(staged: &[Object]) -> Bytes {
-    let entry = |it: &Object| json!({ "url": s3_url(&it.location), "mandatory": true, "meta": { "content_length": it.body.len() } });
+fn manifest(staged: &[Object]) -> Body {
+    let entry = |it: &Object| json!({ "url": s3_url(&it.location), "mandatory": true, "meta": { "content_length": it.body.size() } });
     json!({ "entries": staged.iter().map(entry).collect::<Vec<_>>() }).to_string().into()
 }
 
-fn object(output: &Output, location: Location, body: Bytes) -> Object {
+fn object(output: &Output, location: Location, body: Body) -> Object {
     Object { location, kms_key: output.kms_key.clone(), body }
 }
 

@@ -18,6 +18,8 @@ use crate::engine::{Effort, Stop, compute};
 /// A batch's checkpoint lists its objects, so a batch with more partitions than this is cut.
 const MAX_PARTITIONS: usize = 1000;
 const MAX_GUNZIPPED_BYTES: usize = 6 * MIB;
+/// No batch is cut inside an aggregate, so its size alone would not bound one.
+const MAX_GUNZIPPED_AGGREGATE_BYTES: usize = 64 * MIB;
 /// Firehose's own limit on de-aggregation.
 const MAX_PARTS: usize = 500;
 /// Tiny pieces cost far more memory than the records that they were split from.
@@ -34,6 +36,11 @@ impl Job {
         effort: &Effort,
     ) -> Result<Vec<Batch>, Stop> {
         let (job, mut source) = (self.clone(), std::mem::take(records));
+        if self.plan.function.is_none() && !self.settings.output.prefix.is_partitioned() {
+            let batch;
+            (batch, *records) = compute(move || unpartitioned(&job.settings.processors, source)).await;
+            return Ok(vec![batch]);
+        }
         let ((pieces, mut rejects, left), source) =
             compute(move || (split_all(&job.settings.processors, &mut source, MAX_PIECES), Arc::new(source))).await;
         *records = left;
@@ -67,6 +74,14 @@ impl Job {
     }
 }
 
+/// The usual case, in which there is nothing to sort. Also returns the records that are left.
+fn unpartitioned(processors: &Processors, mut source: Vec<UserRecord>) -> (Batch, Vec<UserRecord>) {
+    let (pieces, rejects, left) = split_all(processors, &mut source, MAX_PIECES);
+    let partitions = if pieces.is_empty() { Vec::new() } else { vec![Vec::new()] };
+    let items = pieces.into_iter().map(|piece| Item { piece, partition: 0 }).collect();
+    (Batch { range: 0..source.len(), source: Arc::new(source), items, partitions, rejects }, left)
+}
+
 /// What a gzip record says that it unpacks to. No more is ever unpacked, so this bounds a batch.
 pub(super) fn gunzipped_size(data: &[u8]) -> usize {
     let stated = data.last_chunk().map_or(0, |size| u32::from_le_bytes(*size) as usize);
@@ -80,6 +95,8 @@ fn split_all(
     most_pieces: usize,
 ) -> (Vec<Piece>, Vec<Reject>, Vec<UserRecord>) {
     let (mut pieces, mut rejects) = (Vec::with_capacity(records.len()), Vec::new());
+    // Of the stored record that is under way.
+    let (mut first_piece, mut unpacked_bytes) = (0, 0);
     for (record, UserRecord { sequence_number, data, .. }) in records.iter().enumerate() {
         if pieces.len() >= most_pieces && records[record - 1].sequence_number != sequence_number {
             return (pieces, rejects, records.split_off(record));
@@ -89,7 +106,18 @@ fn split_all(
             pieces.push(whole);
             continue;
         }
-        match split(processors, data.clone()) {
+        if record > 0 && records[record - 1].sequence_number != sequence_number {
+            (first_piece, unpacked_bytes) = (pieces.len(), 0);
+        }
+        unpacked_bytes += if processors.gunzip { gunzipped_size(data) } else { 0 };
+        let parts = if unpacked_bytes > MAX_GUNZIPPED_AGGREGATE_BYTES {
+            Err(("Decompression.Failed", "its aggregate unpacks to more than 64 MiB".into()))
+        } else if pieces.len() - first_piece >= most_pieces {
+            Err(("RecordDeAggregation.Failed", format!("its aggregate has more than {most_pieces} parts")))
+        } else {
+            split(processors, data.clone())
+        };
+        match parts {
             Ok(parts) => pieces.extend(parts.into_iter().zip(0..).map(|(data, part)| Piece { record, part, data })),
             Err((code, why)) => rejects.push(whole.reject(code, why)),
         }
@@ -274,6 +302,31 @@ mod tests {
         let mut records = [1, 2, 2, 3].map(|number| record(number, "{}{}")).to_vec();
         let (pieces, _, left) = split_all(&processors, &mut records, 3);
         assert_eq!((pieces.len(), records.len(), left), (6, 3, vec![record(3, "{}{}")]));
+    }
+
+    #[test]
+    fn an_aggregate_cannot_grow_without_bound_and_costs_the_next_record_nothing() {
+        let outcome = |processors, data: Bytes, count, most_pieces| {
+            let numbers = std::iter::repeat_n(1, count).chain([2]);
+            let mut records = numbers.map(|number| UserRecord { data: data.clone(), ..record(number, "") }).collect();
+            let (pieces, rejects, left) = split_all(&processors, &mut records, most_pieces);
+            (pieces.len(), rejects.iter().map(|reject| reject.piece.record).collect::<Vec<_>>(), left.len())
+        };
+        let (gunzipping, packed) = (Processors { gunzip: true, ..Processors::default() }, gzip(&vec![0; 6 * MIB]));
+        assert_eq!(outcome(gunzipping, packed.into(), 12, MAX_PIECES), (11, vec![10, 11], 0));
+        let splitting = Processors { splitting: Some(Splitting::Json), ..Processors::default() };
+        assert_eq!(outcome(splitting, "{}{}".into(), 4, 3), (4, vec![2, 3], 1));
+    }
+
+    #[test]
+    fn an_unpartitioned_batch_has_no_partition_when_every_record_is_refused() {
+        let processors = Processors { splitting: Some(Splitting::Json), ..Processors::default() };
+        let shape = |records| {
+            let (batch, _) = unpartitioned(&processors, records);
+            (batch.range, batch.items.len(), batch.partitions.len(), batch.rejects.len())
+        };
+        assert_eq!(shape(vec![record(1, "{}{}"), record(2, "{")]), (0..2, 2, 1, 1));
+        assert_eq!(shape(vec![record(1, "{")]), (0..1, 0, 0, 1));
     }
 
     #[test]

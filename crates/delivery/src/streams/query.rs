@@ -244,8 +244,16 @@ mod tests {
         let others =
             [". % 0", ". / 0", ". - 1", ". + .", "-.", ".[1:]", ".[-1]", ".[-9223372036854775808:1e308]", ".[1.5]"]
                 .map(str::to_owned);
-        let queries: Vec<_> =
-            calls.chain(others).filter_map(|call| Query::compile(&format!("{{a: ({call})}}")).ok()).collect();
+        let directives = ('A'..='z').filter(char::is_ascii_alphabetic).flat_map(|it| {
+            ["strftime", "strptime"]
+                .into_iter()
+                .flat_map(move |name| ["", "255", "_0", ".99", ":::"].map(|flags| format!("{name}(\"%{flags}{it}\")")))
+        });
+        let queries: Vec<_> = calls
+            .chain(others)
+            .chain(directives)
+            .filter_map(|call| Query::compile(&format!("{{a: ({call})}}")).ok())
+            .collect();
         let answered = queries.iter().flat_map(|query| values.map(|value| query.keys(value.as_bytes()).is_ok()));
         assert!(queries.len() > FUNCTIONS.len() && answered.filter(|is_ok| *is_ok).count() > queries.len());
     }
