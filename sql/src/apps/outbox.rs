@@ -67,8 +67,11 @@ pub fn requests(
     for (output, results) in harvest.results {
         let (output, mut lines) = (outputs[output], Vec::new());
         match output.csv {
-            true => (0..results.num_rows())
-                .try_for_each(|row| anyhow::Ok(lines.push(rows::csv_lines(&results.slice(row, 1), false)?.into())))?,
+            true => {
+                for row in 0..results.num_rows() {
+                    lines.push(rows::csv_lines(&results.slice(row, 1), false)?.into());
+                }
+            }
             false => {
                 let text = Bytes::from(rows::json_lines(&results)?);
                 lines.extend(

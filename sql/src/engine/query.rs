@@ -111,7 +111,7 @@ impl Query {
 
     /// A batch in which a row is late or fails is halved until that row stands alone.
     pub async fn take(&mut self, rows: &RecordBatch, latest_credible: i64) -> Result<Taken> {
-        let (mut taken, mut parts) = (Taken::default(), vec![0..rows.num_rows()]);
+        let (mut taken, mut parts) = (Taken::default(), Vec::from_iter(Some(0..rows.num_rows())));
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
             let reject = match self.prepare(rows.slice(part.start, part.len())).await {
                 Err(error) if is_fatal(&error) => return Err(error),

@@ -6,6 +6,9 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
+/// Of a long line, this much around the place.
+const SHOWN_CHARS: usize = 200;
+
 #[derive(Debug)]
 pub struct Mistake {
     /// Line and column, from 1.
@@ -59,5 +62,7 @@ impl std::error::Error for Mistake {}
 pub fn locate(error: &anyhow::Error, sql: &str) -> Option<(String, String)> {
     let (line, column) = error.downcast_ref::<Mistake>()?.place?;
     let text = sql.trim_start_matches('\u{feff}').lines().nth(line as usize - 1)?.replace('\t', " ");
-    Some((text, format!("{:>1$}", "^", column as usize)))
+    let skipped = (column as usize).saturating_sub(SHOWN_CHARS / 2 + 1);
+    let shown = text.chars().skip(skipped).take(SHOWN_CHARS).collect();
+    Some((shown, format!("{:>1$}", "^", column as usize - skipped)))
 }
