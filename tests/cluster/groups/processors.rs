@@ -242,17 +242,14 @@ async fn a_checkpoint_inside_an_aggregate_resumes_there_with_its_state_and_a_res
 }
 
 #[tokio::test]
-async fn a_member_whose_name_another_takes_stops_and_says_so() {
+async fn of_two_members_with_one_name_one_stops_and_says_so() {
     let cluster = Cluster::one_node().await;
     let (client, journal) = (cluster.client().await, Journal::default());
     create(&client, "s", 1).await;
     let twin = GroupOptions { member: Some("twin".into()), ..only_hand_overs() };
-    let first = journal.join(&client, twin.clone());
-    eventually("the first has begun", async || journal.calls_of(0) == ["start"]).await;
-    let second = journal.join(&client, twin);
-    let error = in_time("the first stops", first.1).await.unwrap().unwrap_err();
-    assert_mentions(&error.to_string(), &["another member", "twin"]);
+    let (mut first, mut second) = (journal.join(&client, twin.clone()), journal.join(&client, twin));
+    let (stopped, _, _) = in_time("one stops", futures::future::select_all([&mut first.1, &mut second.1])).await;
+    assert_mentions(&stopped.unwrap().unwrap_err().to_string(), &["another member", "twin"]);
     put_one(&client, "s", "k", "1").await;
     journal.await_records(1).await;
-    second.leave().await;
 }

@@ -22,6 +22,9 @@ use crate::retry::Retry;
 
 const BEATS_PER_LEASE: u32 = 4;
 const MESSAGES_IN_WAITING: usize = 256;
+/// Two members of one name would evict each other for ever. A few evictions prove nothing, since the
+/// member's own abandoned calls may join late.
+const MAX_EVICTIONS: u32 = 8;
 /// Longer than a gateway waits for an election.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(40);
 
@@ -31,14 +34,24 @@ pub(super) async fn run(
     assigned: mpsc::Sender<Lease>,
     leaving: CancellationToken,
 ) -> Result<()> {
-    let mut retry = client.retry();
+    let (mut retry, mut evictions) = (client.retry(), 0);
     loop {
-        let turn = client.gateways.turn();
+        let (turn, began) = (client.gateways.turn(), Instant::now());
         let Err(mut error) = converse(client.gateways.get(turn), &mut join, &assigned, &leaving, &mut retry).await
         else {
             return Ok(());
         };
         client.gateways.note_failure(turn, &error);
+        // Before a lease has passed, only the loss of its name fences a member.
+        let was_evicted = error.kind == ErrorKind::Fenced && began.elapsed().as_millis() < join.lease_ms.into();
+        evictions = if was_evicted { evictions + 1 } else { 0 };
+        if evictions == MAX_EVICTIONS {
+            let message = format!(
+                "another member keeps joining group {} as {}; give each a name of its own",
+                join.group, join.member
+            );
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
+        }
         if error.kind == ErrorKind::Fenced {
             error.kind = ErrorKind::Unavailable;
         }

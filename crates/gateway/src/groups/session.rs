@@ -14,7 +14,7 @@ use tristream_model::access::Subject;
 use tristream_model::board::{GroupCommand, Holdings, LEASE_MS, Mark, Member, Session, is_managed};
 use tristream_model::limits::{MIB, check_name, check_range};
 use tristream_model::{CONTROL_GROUP, Error, ErrorKind, Result, ShardId};
-use tristream_node::messages::{Query, Reply, Request};
+use tristream_node::messages::{Reply, Request};
 
 use super::holding::{Holding, News, Readers, Report};
 use super::{CheckpointRequest, GroupEvent, Handle, JoinRequest, MemberMessage, start_after};
@@ -111,18 +111,13 @@ impl Call {
                 Reply::Holdings(holdings) => holdings,
                 other => return unexpected(other),
             };
-            self.outbox.push_back(GroupEvent::Joined { member: member.name.clone(), lease_ms: member.lease_ms });
+            self.outbox.push_back(GroupEvent::Joined { member: member.name, lease_ms: member.lease_ms });
             self.take_holdings(holdings);
             self.serve(messages, reported, &events, &mut committing).await
         };
         let ended = tokio::select! {
             error = handle.gateway.revoked() => Err(error),
             ended = serving => ended,
-        };
-
-        let ended = match ended {
-            Err(error) if error.kind == ErrorKind::Fenced => Err(self.usurped(&member.name).await.unwrap_or(error)),
-            ended => ended,
         };
 
         // Whatever ended the call, the checkpoints that it brought spare the next holder a repeat.
@@ -136,15 +131,6 @@ impl Call {
         for event in self.outbox.into_iter().map(Ok).chain(ended.err().map(Err)) {
             let _ = events.send(event).await;
         }
-    }
-
-    /// A member that has lost its name must not join again, or the two would evict each other for ever.
-    async fn usurped(&self, name: &str) -> Option<Error> {
-        let Handle { gateway, key, .. } = &self.readers.handle;
-        let Ok(Reply::Group(group, _)) = gateway.shared.query(Query::Group(key.clone())).await else { return None };
-        let is_taken = group.members.iter().any(|(session, member)| member.name == name && *session != self.session);
-        let message = format!("another member has joined group {} as {name}; give each a name of its own", key.name);
-        is_taken.then(|| Error::new(ErrorKind::AlreadyExists, message))
     }
 
     async fn serve(
