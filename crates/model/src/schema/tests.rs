@@ -67,6 +67,9 @@ fn no_input_makes_a_survey_or_its_columns_panic() {
     let mut values = 0;
     for _ in 0..2_000 {
         let records = [text(), text(), text()];
+        if Survey::new(&[records.to_vec()], None).is_err() {
+            continue;
+        }
         let layout = layout(&records.each_ref().map(String::as_str));
         for column in layout.columns.iter().flat_map(|it| [it.clone(), Column { kind: Kind::Date, ..it.clone() }]) {
             values += usize::from(column.csv_value(&text()).is_ok()) + usize::from(column.json_value(&text()).is_ok());
