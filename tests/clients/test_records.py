@@ -204,3 +204,12 @@ def test_only_a_later_attempt_with_the_same_id_and_body_is_taken_for_a_retry(clu
     attempt("a", "two", 2, b"A")
     assert attempt("a", "three", 1, b"C") != attempt("a", "three", 1, b"C")
     assert b"".join(record["Data"] for record in sdk.read_all(kinesis, stream)) == b"ABACC"
+
+
+def test_a_retried_create_stream_gets_its_first_answer(cluster):
+    def attempt(zone, invocation, number):
+        headers = {"amz-sdk-invocation-id": invocation, "amz-sdk-request": f"attempt={number}; max=3"}
+        return Wire(cluster.ports[zone]).call("CreateStream", {"StreamName": "retried", "ShardCount": 1}, headers).error
+
+    assert not attempt("a", "one", 1) and not attempt("b", "one", 2)
+    assert attempt("a", "two", 2) == "ResourceInUseException"

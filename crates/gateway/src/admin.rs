@@ -50,10 +50,18 @@ pub struct MemberStatus {
 
 impl Gateway {
     pub async fn create_stream(&self, new: NewStream) -> Result<Arc<Stream>> {
+        self.create_stream_once(new, tristream_node::unique_id()).await
+    }
+
+    /// A repeat with the same `request` gets the first one's answer, and not "already exists".
+    pub async fn create_stream_once(&self, new: NewStream, request: u128) -> Result<Arc<Stream>> {
         check_name("stream", &new.name)?;
         self.authorise(Some(Right::Admin), Subject::Name(&new.name))?;
         let name = new.name.clone();
-        self.shared.command(Command::CreateStream(new)).await?.ok_or_else(|| Error::stream_not_found(&name))
+        match self.shared.commit_once(Command::CreateStream(new), request).await? {
+            Reply::Stream(stream) => Ok(stream),
+            _ => Err(Error::stream_not_found(&name)),
+        }
     }
 
     /// The stream with its shards, tags and consumers.
@@ -229,7 +237,10 @@ impl crate::Shared {
     }
 
     pub(crate) async fn commit(&self, command: Command) -> Result<Reply> {
-        let request = tristream_node::unique_id();
+        self.commit_once(command, tristream_node::unique_id()).await
+    }
+
+    async fn commit_once(&self, command: Command, request: u128) -> Result<Reply> {
         let asking = || Request::Command { request, command: Box::new(command.clone()) };
         self.cluster.insist(CONTROL_GROUP, deadline(), asking).await.map_err(|refusal| match refusal {
             Refusal::Lost => outcome_unknown(CATALOGUE),

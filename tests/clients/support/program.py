@@ -28,4 +28,4 @@ def java(main_class: str, classes: Path) -> list[str]:
     jars = f"{os.environ['CLIENT_JARS']}/*"
     subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", classes, PROGRAMS / f"{main_class}.java"], check=True)
     logging = f"-Dlogback.configurationFile={PROGRAMS / 'logback.xml'}"
-    return ["java", "-XX:TieredStopAtLevel=1", logging, "-cp", f"{classes}:{jars}", main_class]
+    return ["java", "-XX:-UsePerfData", "-XX:TieredStopAtLevel=1", logging, "-cp", f"{classes}:{jars}", main_class]
