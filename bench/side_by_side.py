@@ -45,8 +45,14 @@ def capped(records: int, batch_bytes: int, work: Work) -> int:
     return min(records, batch_bytes // work.record_size)
 
 
+def nats_load(work: Work) -> tuple[int, int]:
+    # With more of these in flight, some are never acknowledged.
+    is_many_small = work.shards == 64 and work.record_size == 100
+    return 4 * work.shards, capped(250 if is_many_small else 500, MIB, work)
+
+
 PEERS_BY_KIND = {
-    "nats": Peer("NATS", peers.start_nats, lambda work: (4 * work.shards, capped(500, MIB, work))),
+    "nats": Peer("NATS", peers.start_nats, nats_load),
     "valkey": Peer("Valkey", peers.start_valkey, lambda work: (64, capped(200, MIB // 4, work))),
     "rabbitmq-quorum": Peer(
         "RabbitMQ quorum", peers.start_rabbitmq, lambda work: (max(16, work.shards), capped(250, MIB, work))
