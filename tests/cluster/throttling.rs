@@ -39,11 +39,12 @@ impl Window {
 
 #[tokio::test]
 async fn a_shards_write_limits_are_counted_across_all_gateways() {
-    let cluster = Cluster::three_zones().await;
-    let client = cluster.client().await;
     // Small records meet the limit on records. The others meet the one on bytes, most of which are in their keys.
     let heavy = record("\u{1f30a}".repeat(256), vec![0; 1024]);
     for (stream, one, per_second) in [("records", record("k", "x"), 100.0), ("bytes", heavy, 51.2)] {
+        // A cluster each, since another stream's leader could hide a move of this one's from the count.
+        let cluster = Cluster::three_zones().await;
+        let client = cluster.client().await;
         provision(&client, stream, 0.1).await;
         let (window, mut stored, mut refused) = (Window::open(&cluster).await, Vec::new(), 0);
         while window.began.elapsed() < Duration::from_secs(1) || refused == 0 {
@@ -66,7 +67,6 @@ async fn a_shards_write_limits_are_counted_across_all_gateways() {
         let allowed = per_second as usize..=window.allowance(&cluster, per_second).await;
         assert!(allowed.contains(&stored.len()), "{} {stream} is outside {allowed:?}", stored.len());
         assert_holds_exactly(&read_all(&client, stream).await, &stored);
-        client.delete_stream(stream).await.unwrap();
     }
 }
 
