@@ -81,7 +81,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    tristream_command::output::start_logging();
+    tristream_command::logging::start();
     let thread = std::thread::Builder::new().stack_size(script::STACK_BYTES).spawn(move || {
         let mut sql = String::new();
         let runtime =

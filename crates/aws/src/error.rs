@@ -19,10 +19,14 @@ pub(crate) enum Code {
     IncompleteSignature,
     InternalFailure,
     InvalidArgument,
+    InvalidNextToken,
+    InvalidParameterCombination,
+    InvalidParameterValue,
     InvalidSignature,
     KmsInvalidState,
     LimitExceeded,
     MissingAuthenticationToken,
+    MissingParameter,
     ProvisionedThroughputExceeded,
     RequestTimeout,
     ResourceInUse,
@@ -48,6 +52,10 @@ impl Code {
             Self::InvalidArgument => "InvalidArgumentException",
             Self::IncompleteSignature => "IncompleteSignatureException",
             Self::InvalidSignature => "InvalidSignatureException",
+            Self::InvalidNextToken => "InvalidNextToken",
+            Self::InvalidParameterCombination => "InvalidParameterCombination",
+            Self::InvalidParameterValue => "InvalidParameterValue",
+            Self::MissingParameter => "MissingParameter",
             Self::KmsInvalidState => "KMSInvalidStateException",
             Self::MissingAuthenticationToken => "MissingAuthenticationTokenException",
             Self::LimitExceeded => "LimitExceededException",
@@ -129,6 +137,20 @@ impl ApiError {
 
     pub fn stream_not_found(name: &str) -> Self {
         Self::new(Code::ResourceNotFound, format!("Stream {name} under account {ACCOUNT} not found."))
+    }
+
+    /// What the client port counts and logs. It tells apart only who is to blame.
+    pub fn for_the_log(self) -> Error {
+        let kind = match self.code {
+            Code::AccessDenied
+            | Code::IncompleteSignature
+            | Code::InvalidSignature
+            | Code::MissingAuthenticationToken
+            | Code::UnrecognizedClient => ErrorKind::PermissionDenied,
+            Code::InternalFailure | Code::Unavailable | Code::KmsInvalidState => ErrorKind::Unavailable,
+            _ => ErrorKind::InvalidArgument,
+        };
+        Error::new(kind, self.message)
     }
 
     pub fn dry_run() -> Self {

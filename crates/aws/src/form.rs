@@ -1,12 +1,20 @@
 //! AWS's query protocol: a form comes in, and XML goes out.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
+use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode, header};
-use uuid::Uuid;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use tristream_gateway::Channel;
 
 use crate::error::{ApiError, Code, Result};
 use crate::reply::{self, ReplyBody};
+use crate::wire::{Value, object};
+
+/// CloudWatch's deepest name has nine parts.
+const MAX_DEPTH: usize = 12;
 
 pub(crate) fn is_form(headers: &HeaderMap) -> bool {
     let kind = headers.get(header::CONTENT_TYPE);
@@ -17,32 +25,112 @@ pub(crate) fn action(form: &[u8]) -> Cow<'_, str> {
     form_urlencoded::parse(form).find(|(name, _)| name == "Action").unwrap_or_default().1
 }
 
-/// `result` is the XML of the action's result element, if it has one.
-pub(crate) fn respond(namespace: &str, action: &str, result: Result<String>) -> Response<ReplyBody> {
-    let id = Uuid::new_v4();
-    let (status, xml) = match result {
-        Ok(result) => (
-            StatusCode::OK,
-            format!(
-                "<{action}Response xmlns=\"{namespace}\">{result}\
-                 <ResponseMetadata><RequestId>{id}</RequestId></ResponseMetadata></{action}Response>"
-            ),
-        ),
-        Err(ApiError { code, message }) => {
-            let name = if code == Code::UnknownOperation { "InvalidAction" } else { code.name() };
-            let fault = if code.status().is_server_error() { "Receiver" } else { "Sender" };
-            let message = escaped(&message);
-            let xml = format!(
-                "<ErrorResponse xmlns=\"{namespace}\">\
-                 <Error><Type>{fault}</Type><Code>{name}</Code><Message>{message}</Message></Error>\
-                 <RequestId>{id}</RequestId></ErrorResponse>"
-            );
-            (code.status(), xml)
-        }
-    };
-    reply::whole(id, status, "text/xml", xml.into())
+/// Reads names like `Dimensions.member.1.Name` as a tree. Every leaf is text, and an empty one is left out.
+pub(crate) fn decode<T: DeserializeOwned>(form: &[u8]) -> Result<T> {
+    let mut root = Branch::default();
+    for (name, value) in form_urlencoded::parse(form).filter(|(_, value)| !value.is_empty()) {
+        let path = name.splitn(MAX_DEPTH, '.');
+        path.fold(&mut root, |branch, part| branch.below.entry(part.into()).or_default()).leaf = Some(value.into());
+    }
+    serde_json::from_value(root.into_json()).map_err(ApiError::malformed)
 }
 
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+#[derive(Default)]
+struct Branch {
+    leaf: Option<String>,
+    below: BTreeMap<String, Branch>,
+}
+
+impl Branch {
+    fn into_json(mut self) -> Json {
+        if let Some(list) = self.below.remove("member") {
+            let mut items: Vec<_> = list.below.into_iter().collect();
+            items.sort_by_key(|(number, _)| number.parse::<u32>().ok());
+            return items.into_iter().map(|(_, item)| item.into_json()).collect();
+        }
+        let members = self.below.into_iter().map(|(name, branch)| (name, branch.into_json()));
+        self.leaf.map_or_else(|| members.collect(), Json::String)
+    }
+}
+
+/// `result` is `None` for an action that has no result element.
+pub(crate) fn respond(
+    head: &Parts,
+    namespace: &str,
+    action: &str,
+    result: Result<Option<Value>>,
+) -> Response<ReplyBody> {
+    let id = Channel::of(&head.extensions).request.to_string();
+    let document = |root: &str, content: &str| format!("<{root} xmlns=\"{namespace}\">{content}</{root}>").into();
+    let mut xml = String::new();
+    match result {
+        Ok(result) => {
+            write_element(&mut xml, &format!("{action}Result"), &result.into());
+            write_element(&mut xml, "ResponseMetadata", &object! { "RequestId": id });
+            reply::whole(StatusCode::OK, "text/xml", document(&format!("{action}Response"), &xml))
+        }
+        Err(error) => {
+            let code = if error.code == Code::UnknownOperation { "InvalidAction" } else { error.code.name() };
+            let members = object! { "Type": blamed(error.code), "Code": code, "Message": &error.message };
+            write_element(&mut xml, "Error", &members);
+            write_element(&mut xml, "RequestId", &id.into());
+            let mut response = reply::whole(error.code.status(), "text/xml", document("ErrorResponse", &xml));
+            response.extensions_mut().insert(error.for_the_log());
+            response
+        }
+    }
+}
+
+pub(crate) fn blamed(code: Code) -> &'static str {
+    if code.status().is_server_error() { "Receiver" } else { "Sender" }
+}
+
+fn write_element(xml: &mut String, name: &str, value: &Value) {
+    if matches!(value, Value::Absent) {
+        return;
+    }
+    xml.extend(["<", name, ">"]);
+    match value {
+        Value::Absent => {}
+        Value::Bool(value) => xml.push_str(&value.to_string()),
+        Value::Number(number) => xml.push_str(&number.to_string()),
+        Value::Float(number) => xml.push_str(&number.to_string()),
+        Value::Time(ms) | Value::Second(ms) => {
+            xml.push_str(&jiff::Timestamp::from_millisecond(*ms as i64).unwrap_or_default().to_string())
+        }
+        Value::Text(text) => text.chars().for_each(|char| match char {
+            '&' => xml.push_str("&amp;"),
+            '<' => xml.push_str("&lt;"),
+            '>' => xml.push_str("&gt;"),
+            // XML has no way to write these.
+            '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}' => xml.push('\u{fffd}'),
+            _ => xml.push(char),
+        }),
+        Value::List(items) => items.iter().for_each(|item| write_element(xml, "member", item)),
+        Value::Object(members) => members.iter().for_each(|(name, member)| write_element(xml, name, member)),
+        Value::Numbers(entries) => entries.iter().for_each(|(key, number)| {
+            write_element(xml, "entry", &object! { "key": key, "value": *number });
+        }),
+    }
+    xml.extend(["</", name, ">"]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_form_becomes_a_tree_with_its_lists_in_order_of_number() {
+        let form = b"A.member.10.B=z&A.member.9.B=y%26&A.member.9.C.member.1=x&Empty=&D=1";
+        let tree = serde_json::json!({ "A": [{ "B": "y&", "C": ["x"] }, { "B": "z" }], "D": "1" });
+        assert_eq!(decode::<Json>(form).unwrap(), tree);
+        assert!(decode::<Json>(("a.".repeat(100_000) + "=1").as_bytes()).is_ok());
+    }
+
+    #[test]
+    fn text_stays_text_in_xml() {
+        let mut xml = String::new();
+        write_element(&mut xml, "A", &object! { "B": Value::list(["</B>&\0"]), "C": None::<u64> });
+        assert_eq!(xml, "<A><B><member>&lt;/B&gt;&amp;\u{fffd}</member></B></A>");
+    }
 }

@@ -9,7 +9,6 @@ use tristream_gateway::{NewPipeline, PipelineChange};
 use tristream_model::catalog::TagChange;
 use tristream_model::limits::check_range;
 use tristream_model::pipeline::{Definition, Function, Kind, Settings, stream_of_arn};
-use uuid::Uuid;
 
 use crate::call::Call;
 use crate::error::{ApiError, Code, Result};
@@ -42,7 +41,7 @@ where
             form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         Ok((status, run(operation, &call, &id, &query).await?))
     };
-    let respond = |status, body: String| reply::whole(Uuid::new_v4(), status, "application/json", body.into());
+    let respond = |status, body: String| reply::whole(status, "application/json", body.into());
     let ApiError { code, message } = match serving.await {
         Ok((status @ StatusCode::NO_CONTENT, _)) => return respond(status, String::new()),
         Ok((status, reply)) => return respond(status, reply.to_string()),

@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, Request, Response};
-use tristream_gateway::Entrance;
+use tristream_gateway::{Channel, Entrance};
 
 pub use operations::{OPERATIONS, Operation};
 pub use reply::ReplyBody;
@@ -71,6 +71,16 @@ impl AwsDoor {
     where
         B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
     {
+        let id = Channel::of(request.extensions()).request;
+        let mut response = self.answer(request).await;
+        reply::identify(&mut response, id);
+        response
+    }
+
+    async fn answer<B>(&self, request: Request<B>) -> Response<ReplyBody>
+    where
+        B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
+    {
         let (head, body) = request.into_parts();
         let target = head.headers.get(TARGET).map(|target| target.as_bytes());
         if let Some(operation) = target.and_then(|target| target.strip_prefix(dynamodb::TARGET_PREFIX)) {
@@ -86,10 +96,11 @@ impl AwsDoor {
             return Box::pin(lambda::answer(self, &head, body)).await;
         }
         if let Some(protocol) = cloudwatch::Protocol::of(&head) {
-            return cloudwatch::answer(self, &head, body, protocol).await;
+            return Box::pin(cloudwatch::answer(self, &head, body, protocol)).await;
         }
         if target.is_none() && form::is_form(&head.headers) {
             return sts::answer(
+                &head,
                 Call::receive(self, &head, body, ("sts", "GetCallerIdentity"), operations::MAX_CONTROL_BODY_BYTES)
                     .await,
             );

@@ -13,6 +13,7 @@ mod server;
 mod sql;
 mod stream;
 mod up;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -65,6 +66,8 @@ enum Command {
     Agent(agent::AgentArgs),
     /// Inspect the cluster, and take nodes out of it
     Cluster(cluster::ClusterArgs),
+    /// Show what each stream has used, and what that would cost at AWS's prices or yours
+    Usage(usage::UsageArgs),
     /// Make the certificates and keys that a cluster on a network needs
     Init(init::InitArgs),
     /// Create, list and revoke access keys
@@ -75,7 +78,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    output::start_logging();
+    tristream_command::logging::start();
     exit::report(run(command))
 }
 
@@ -95,6 +98,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Sql(args) => sql::run(args),
             Command::Agent(args) => agent::run(args).await,
             Command::Cluster(args) => cluster::run(args).await,
+            Command::Usage(args) => usage::run(args).await,
             Command::Init(args) => init::run(args),
             Command::Key(args) => key::run(args).await,
             Command::Bench(args) => bench::run(args).await,

@@ -50,6 +50,22 @@ impl Client {
         }
     }
 
+    /// What every stream has used over the `last` hours or days, by name.
+    pub async fn usage(&self, last: Duration) -> Result<Vec<v1::StreamUsage>> {
+        let mut all = Vec::<v1::StreamUsage>::new();
+        loop {
+            let after = all.last().and_then(|usage| Some(usage.stream.as_ref()?.name.clone())).unwrap_or_default();
+            let request = v1::GetUsageRequest { after, last_seconds: last.as_secs().max(1) };
+            let page = self
+                .call(Effect::Reads, request, |mut stub, request| async move { stub.get_usage(request).await })
+                .await?;
+            all.extend(page.streams);
+            if !page.more {
+                return Ok(all);
+            }
+        }
+    }
+
     /// Changes the fields that are set, all or none.
     pub async fn update_stream(&self, request: v1::UpdateStreamRequest) -> Result<Stream> {
         self.call(Effect::Writes, request, |mut stub, request| async move { stub.update_stream(request).await }).await

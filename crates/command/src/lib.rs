@@ -2,5 +2,6 @@
 
 pub mod connection;
 pub mod exit;
+pub mod logging;
 pub mod output;
 pub mod units;

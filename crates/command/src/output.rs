@@ -1,25 +1,11 @@
 //! Text for people: tables, notes and progress.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Context;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use tracing::Level;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
-
-/// To standard error, as `TRISTREAM_LOG` says.
-pub fn start_logging() {
-    let filter = EnvFilter::new(std::env::var("TRISTREAM_LOG").as_deref().unwrap_or("info,openraft=off"));
-    let colours = io::stderr().is_terminal();
-    // Below warnings sled logs the rows that it writes, and the access keys are among them.
-    let cap = Targets::new().with_default(Level::TRACE).with_target("sled", Level::WARN);
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(colours);
-    logs.finish().with(cap).init();
-}
 
 /// Prints a result. A reader that has gone away, such as `head`, is no error.
 pub fn print(text: impl Display) -> anyhow::Result<()> {

@@ -8,6 +8,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tristream_client::{Client, GroupOptions, Lease};
+use tristream_metrics::Meters;
 use tristream_model::pipeline::{Definition, Report, Settings};
 use tristream_model::{Error, Result};
 
@@ -22,6 +23,8 @@ const LOOK_AT_MOST_EVERY: Duration = Duration::from_millis(200);
 pub trait Registry: Send + Sync + 'static {
     /// Every definition and their revision, once they may differ from those of revision `known`.
     fn await_pipelines(&self, known: u64) -> impl Future<Output = Result<(u64, Vec<Definition>)>> + Send;
+
+    fn meters(&self) -> Arc<Meters>;
 
     fn report(&self, pipeline: &Definition, node: &str, report: Report) -> impl Future<Output = Result<()>> + Send;
 }
@@ -98,7 +101,7 @@ impl<R: Registry> Node<R> {
             outdated.stopping.cancel();
             let _ = outdated.task.await;
         }
-        let health = Arc::new(Health::new(format!("{} {}", definition.kind, definition.name)));
+        let health = Arc::new(Health::new(&definition, self.registry.meters()));
         let definition = Arc::new(definition);
         let working = async {
             let effort = Effort::new(health.clone(), stopping.clone());

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tristream_model::access::{self, AccessKey, Keyring, MAX_SIGNATURE_AGE_MS, Need, Right, Rule, Secret, Subject};
 use tristream_model::stream::Stream;
-use tristream_model::{Error, ErrorKind, Result};
+use tristream_model::{Error, ErrorKind, RequestId, Result};
 use tristream_node::Cluster;
 use tristream_proto::token::Token;
 
@@ -27,6 +27,7 @@ pub struct Channel {
     pub confidential: bool,
     /// It came to a loopback port and no foreign web page can have sent it.
     pub may_be_keyless: bool,
+    pub request: RequestId,
 }
 
 impl Channel {
@@ -56,7 +57,12 @@ impl Entrance {
         let directory = Directory::new(cluster.clone());
         let put_budget = Arc::new(Semaphore::new(PUT_BUDGET_BYTES));
         let (producers, vetting, own_streams) = (put::ProducerPool::default(), Default::default(), Default::default());
-        Self(Arc::new(Shared { cluster, directory, producers, put_budget, vetting, own_streams }))
+        let faults = Default::default();
+        let entrance =
+            Self(Arc::new(Shared { cluster, directory, producers, put_budget, vetting, own_streams, faults }));
+        entrance.0.cluster.keep_reporting();
+        entrance.0.cluster.spawn(entrance.clone().keep_surveying());
+        entrance
     }
 
     /// The cluster's time, in milliseconds since 1970.
@@ -86,7 +92,7 @@ impl Entrance {
     }
 
     pub(crate) fn admit_server(&self, operation: &str) -> Result<Gateway> {
-        let (rule, channel) = (rule_of(operation)?, Channel::default());
+        let (rule, channel) = (rule_of(operation)?, Channel { request: new_request_id(), ..Channel::default() });
         let caller = Caller { key_id: None, is_server: true, rule, consumer: None, channel };
         Ok(Gateway { shared: self.0.clone(), caller })
     }
@@ -176,6 +182,14 @@ impl Gateway {
         self.caller.key_id.as_deref()
     }
 
+    pub(crate) fn operation(&self) -> &'static str {
+        self.caller.rule.operation
+    }
+
+    pub fn request_id(&self) -> RequestId {
+        self.caller.channel.request
+    }
+
     /// For an operation on a registered consumer, whose own policy then counts too.
     #[must_use]
     pub fn about_consumer(&self, name: &str) -> Self {
@@ -184,7 +198,9 @@ impl Gateway {
 
     /// For the steps of an operation that its caller has been authorised for.
     pub(crate) fn as_server(&self, operation: &str) -> Result<Self> {
-        Entrance(self.shared.clone()).admit_server(operation)
+        let mut server = Entrance(self.shared.clone()).admit_server(operation)?;
+        server.caller.channel.request = self.request_id();
+        Ok(server)
     }
 
     /// The same caller, judged by another operation's rule.
@@ -275,6 +291,10 @@ impl Gateway {
             None => Err(needs_key()),
         }
     }
+}
+
+pub fn new_request_id() -> RequestId {
+    RequestId(fastrand::u128(..).to_le_bytes())
 }
 
 fn rule_of(operation: &str) -> Result<&'static Rule> {

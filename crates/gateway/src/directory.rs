@@ -9,10 +9,11 @@ use quick_cache::sync::Cache;
 use tokio::time::{Instant, timeout_at};
 use tristream_model::limits::check_name;
 use tristream_model::stream::{Shard, Stream};
-use tristream_model::{CONTROL_GROUP, Error, ErrorKind, GroupId, Result, ShardId};
+use tristream_model::{CONTROL_GROUP, Error, ErrorKind, GroupId, RequestId, Result, ShardId};
 use tristream_node::Cluster;
 use tristream_node::messages::{Query, Refusal, Reply, Request, Target};
 
+use crate::metrics::StreamMeters;
 use crate::unavailable;
 
 const CACHED_STREAMS: usize = 16_384;
@@ -25,12 +26,14 @@ pub(crate) struct Routes {
     ring: Vec<(ShardId, GroupId)>,
     /// Shards that are over their limit: until when, for a record of what size.
     pub throttled: Mutex<HashMap<GroupId, (Instant, u32)>>,
+    pub meters: StreamMeters,
 }
 
 impl Routes {
-    fn new(stream: Arc<Stream>) -> Self {
+    fn new(stream: Arc<Stream>, cluster: &Cluster) -> Self {
         let (firsts, ring) = stream.ring().iter().map(|shard| (shard.range.first, (shard.id, shard.group))).unzip();
-        Self { stream, firsts, ring, throttled: Mutex::default() }
+        let meters = StreamMeters::new(cluster.meters.clone(), stream.clone());
+        Self { stream, firsts, ring, throttled: Mutex::default(), meters }
     }
 
     /// Where in the ring the owner of `hash` stands.
@@ -46,8 +49,8 @@ impl Routes {
         self.ring.len()
     }
 
-    pub fn target(&self, group: GroupId) -> Target {
-        Target { group, stream: self.stream.id, revision: self.stream.revision }
+    pub fn target(&self, group: GroupId, request: RequestId) -> Target {
+        Target { group, stream: self.stream.id, revision: self.stream.revision, request }
     }
 
     pub fn shard(&self, id: ShardId) -> Result<&Shard> {
@@ -93,7 +96,7 @@ impl Directory {
             let query = || Request::Query(Query::Stream { name: name.into(), known });
             match self.cluster.insist(CONTROL_GROUP, deadline, query).await {
                 Ok(Reply::Done) => {}
-                Ok(Reply::Stream(stream)) => *entry.routes.write() = Some(Arc::new(Routes::new(stream))),
+                Ok(Reply::Stream(stream)) => *entry.routes.write() = Some(Arc::new(Routes::new(stream, &self.cluster))),
                 Err(Refusal::Failed(error)) if error.kind == ErrorKind::NotFound => *entry.routes.write() = None,
                 other => return other.and_then(Reply::unexpected).map_err(failed),
             }

@@ -41,6 +41,10 @@ impl ShardReader {
             let stops = stop_at_tip && next >= *first_tip.get_or_insert(page.tip);
             let is_behind = next < page.tip;
             page.caught_up |= stops;
+            // A page that only asked the leader says nothing of how far behind the reader is.
+            if place.is_some() || !is_behind {
+                self.routes.meters.page(&page);
+            }
             match place {
                 Some(place) => place(page),
                 None if is_behind && !stops => self.untold_gap = page.skipped_expired,

@@ -10,6 +10,7 @@ mod groups;
 pub mod grpc;
 mod items;
 mod keys;
+mod metrics;
 mod pipelines;
 mod put;
 mod read;
@@ -24,10 +25,11 @@ use tristream_model::{Error, ErrorKind};
 use tristream_node::Cluster;
 use tristream_node::messages::Refusal;
 
-pub use access::{Channel, Entrance};
+pub use access::{Channel, Entrance, new_request_id};
 pub use admin::{ClusterStatus, HotKey, MemberStatus};
 pub use groups::{CheckpointRequest, GroupEvent, GroupReport, JoinRequest, MemberMessage, ShardReport};
 pub use keys::generate_key;
+pub use metrics::{Listing, MAX_SERIES_PER_QUERY, OwnMetrics, StreamUsage, Usage};
 pub use pipelines::{NewPipeline, PipelineChange, PipelineStatus, Vetting};
 pub use put::{Failure, NewRecord, ProducerStamp, PutRequest, PutResults};
 pub use read::{Page, ReadRequest, StoredRecord};
@@ -53,6 +55,7 @@ struct Shared {
     put_budget: Arc<Semaphore>,
     vetting: OnceLock<Vetting>,
     own_streams: pipelines::OwnStreams,
+    faults: metrics::FaultLog,
 }
 
 impl Gateway {

@@ -50,6 +50,8 @@ pub struct Page {
     /// The shard is closed and wholly read.
     pub ended: bool,
     pub skipped_expired: bool,
+    /// Of the records' keys and data.
+    pub bytes: u64,
     pub(crate) tip: Position,
     pub(crate) runs: Vec<(messages::Run, Bytes)>,
 }
@@ -129,7 +131,12 @@ impl Gateway {
         check_range("the number of bytes", request.max_bytes, 1..=MAX_BYTES_PER_READ)?;
         let mut reader = ShardReader::open(self, &request.stream, request.shard, request.start).await?;
         reader.not_before_ms = reader.not_before_ms.max(request.not_before_ms);
-        reader.page(request.max_records, request.max_bytes, true, request.max_records > 0).await
+        let (is_poll, began) = (request.max_records > 0, Instant::now());
+        let outcome = reader.page(request.max_records, request.max_bytes, true, is_poll).await;
+        if is_poll {
+            reader.routes.meters.poll(request.shard, began.elapsed(), &outcome);
+        }
+        outcome
     }
 }
 
@@ -198,6 +205,7 @@ impl ShardReader {
             confirmed_ms: asked_ms.filter(|_| at_tip),
             ended,
             skipped_expired: page.skipped_expired | std::mem::take(&mut self.untold_gap),
+            bytes: page.bytes,
             tip: page.tip,
             runs: page.runs.into_iter().map(with_bytes).collect(),
             stream,
@@ -231,8 +239,9 @@ impl ShardReader {
             let needs_leader = metered && self.routes.stream.rate_limits().is_some();
             let on_detour = self.detour_until.is_some_and(|until| Instant::now() < until);
             let nearby = cluster.nearby_node(placement).filter(|_| !needs_leader && !on_detour);
+            let target = self.routes.target(group, self.gateway.request_id());
             let answer = match nearby.or_else(|| cluster.leader_of(group)) {
-                Some(node) => timeout_at(deadline, cluster.call(node, request(self.routes.target(group)))).await,
+                Some(node) => timeout_at(deadline, cluster.call(node, request(target))).await,
                 None => Ok(Err(Refusal::NotLeader)),
             };
             let refusal = match answer.unwrap_or(Err(Refusal::Lost)) {

@@ -208,6 +208,7 @@ impl Subscription {
             confirmed_ms: None,
             ended: true,
             skipped_expired: true,
+            bytes: 0,
             tip: position.position,
             runs: Vec::new(),
         };

@@ -57,6 +57,14 @@ impl ErrorKind {
         Self::Fenced,
     ];
 
+    /// Whether the cluster is to blame, and not the caller.
+    pub fn is_fault(self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable | Self::OutcomeUnknown | Self::DiskFull | Self::Internal | Self::MasterKeyUnavailable
+        )
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::Throttled | Self::Unavailable | Self::OutcomeUnknown | Self::DiskFull)

@@ -17,15 +17,18 @@ mod outcomes;
 pub mod pipeline;
 pub mod placement;
 pub mod rebalance;
+mod request;
 pub mod reshard;
 pub mod scaling;
 pub mod schema;
 mod sequence;
 pub mod stream;
 pub mod throttle;
+pub mod usage;
 
 pub use error::{Error, ErrorKind, Result, quoted};
 pub use members::Members;
+pub use request::{REQUEST_LOG, RequestId};
 pub use sequence::{Position, SequenceNumber, SequenceWriter, ShardId, Start};
 
 /// A node's random identity. It lasts as long as the node's data folder.

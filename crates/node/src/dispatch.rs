@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
+use tokio::time::Instant;
+use tracing::Level;
+use tracing::field::display;
+use tristream_metrics::History;
 use tristream_model::catalog::Catalog;
 use tristream_model::stream::Stream;
-use tristream_model::{CONTROL_GROUP, GroupId};
+use tristream_model::{CONTROL_GROUP, GroupId, REQUEST_LOG};
 
 use crate::encryption::Key;
-use crate::messages::{Answer, EntryCopy, NodeStatus, Pong, Refusal, Reply, Request, Target};
+use crate::messages::{Answer, EntryCopy, NodeStatus, Pong, Refusal, Reply, Request, Stored, Target};
 use crate::node::Core;
 use crate::replica::copy_of;
 use crate::shard::{Job, ShardReplica};
@@ -25,7 +29,19 @@ type Handling = BoxFuture<'static, Answer>;
 impl Core {
     /// A put takes its place in its shard's queue before this returns.
     pub fn handle(self: &Arc<Self>, request: Request) -> Handling {
-        self.route(request).unwrap_or_else(|refusal| ready(Err(refusal)).boxed())
+        let logged = match &request {
+            _ if !tracing::enabled!(target: REQUEST_LOG, Level::INFO) => None,
+            Request::Put(target, _) => Some(("put", *target)),
+            Request::Read(target, _) => Some(("read", *target)),
+            _ => None,
+        };
+        let handling = self.route(request).unwrap_or_else(|refusal| ready(Err(refusal)).boxed());
+        let Some((what, Target { group, request, .. })) = logged else { return handling };
+        let began = Instant::now();
+        Box::pin(handling.inspect(move |answer| {
+            let (micros, refusal) = (began.elapsed().as_micros() as u64, answer.as_ref().err().map(display));
+            tracing::info!(target: REQUEST_LOG, %request, group, micros, refusal, "a node answered a {what}");
+        }))
     }
 
     fn route(self: &Arc<Self>, request: Request) -> Result<Handling, Refusal> {
@@ -64,11 +80,11 @@ impl Core {
                 let bytes = (put.records.len() + BATCH_OVERHEAD_BYTES * put.batches.len()) as u32;
                 // Never waited for: that would hold up the appends behind it, which free the budget.
                 let permit = self.put_budget.clone().try_acquire_many_owned(bytes).map_err(|_| Refusal::Busy)?;
-                self.submit(&shard, Job::Put { put, rate_limits: stream.rate_limits(), permit })?
+                self.submit(&shard, Job::Put { put, stream, permit })?
             }
             Request::Read(target, read) => {
                 let (shard, stream) = self.resolve(target)?;
-                async move { shard.read(&node, &stream, read).await.map(Reply::Page) }.boxed()
+                async move { shard.read(&node, &stream, read, target.request).await.map(Reply::Page) }.boxed()
             }
             Request::AwaitRecords { target, from, wait } => {
                 let (shard, _) = self.resolve(target)?;
@@ -95,6 +111,21 @@ impl Core {
             }
             .boxed(),
             Request::Loads { stream } => ready(Ok(self.loads(stream.as_deref()))).boxed(),
+            Request::Stored { stream } => ready(Ok(self.stored(stream.as_deref()))).boxed(),
+            Request::Report(report) => {
+                let now_ms = self.cluster.now_ms();
+                self.with_history(move |history| {
+                    history.add(&report, now_ms);
+                    Reply::Done
+                })
+            }
+            Request::History { series, span } => self.with_history(move |history| Reply::History {
+                points: series.iter().map(|series| history.points(series, span)).collect(),
+                horizon_ms: history.horizon_ms(),
+            }),
+            Request::ListSeries { after, limit, since_ms } => self.with_history(move |history| {
+                Reply::Subjects(history.subjects(after.as_ref(), since_ms).take(limit as usize).collect())
+            }),
             Request::LastKnownOverview => ready(Ok(self.overview())).boxed(),
             Request::Status => ready(Ok(Reply::Status(self.status()))).boxed(),
         })
@@ -135,6 +166,25 @@ impl Core {
         Reply::Loads(self.cluster.news.led_groups().into_iter().filter_map(load_of).collect())
     }
 
+    fn stored(&self, stream: Option<&str>) -> Reply {
+        let shards = self.all_shards().into_iter().filter(|shard| stream.is_none_or(|name| *shard.stream == *name));
+        let stored = shards.map(|shard| {
+            let bytes = shard.machine.state().contents.retained_bytes();
+            Stored { stream: shard.stream.clone(), group: shard.replica.group, bytes }
+        });
+        Reply::Stored(stored.filter(|stored| stored.bytes > 0).collect())
+    }
+
+    /// On another thread, since a large history takes milliseconds.
+    fn with_history(self: &Arc<Self>, work: impl FnOnce(&mut History) -> Reply + Send + 'static) -> Handling {
+        let node = self.clone();
+        async move {
+            let mut history = node.history.clone().lock_owned().await;
+            node.options.blocking(move || work(&mut history)).await.map_err(|_| Refusal::Busy)
+        }
+        .boxed()
+    }
+
     fn status(&self) -> NodeStatus {
         let (led, disk) = (self.cluster.news.led_groups(), self.log.stats());
         let leads_catalog = led.contains(&CONTROL_GROUP);
@@ -152,6 +202,8 @@ impl Core {
             disk_full: self.cluster.news.is_disk_full(),
             repaired_entries: self.around.repaired_entries.load(Ordering::Relaxed),
             leaderships_won: self.around.leaderships_won.load(Ordering::Relaxed),
+            syncs: Box::new(disk.syncs),
+            sync_time: disk.sync_time,
             master_key_fingerprint: self.options.master_key.as_ref().map(Key::fingerprint),
         }
     }

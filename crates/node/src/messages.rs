@@ -9,6 +9,7 @@ use openraft::raft::{
     AppendError, AppendResult, ConflictHint, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
+use tristream_metrics::{Histogram, Metric, Points, Report, Series, Span, Subject};
 use tristream_model::access::Keyring;
 use tristream_model::board::{Group, GroupKey, Holdings, Item, ItemKey, Lease, Session, Space};
 use tristream_model::catalog::{Cluster, Command};
@@ -16,7 +17,7 @@ use tristream_model::dedup::{Ledger, Objection, Receipts, Stamp};
 use tristream_model::load::ShardLoad;
 use tristream_model::placement::{ReplicaId, Seating};
 use tristream_model::stream::Stream;
-use tristream_model::{Error, GroupId, Members, NodeId, Position, ShardId};
+use tristream_model::{Error, GroupId, Members, NodeId, Position, RequestId, ShardId};
 use tristream_raft_log::raft::{LogId, SnapshotMeta, TypeConfig, Vote};
 use tristream_raft_log::{EntryId, EntryKind, StoredSnapshot};
 
@@ -91,6 +92,22 @@ pub enum Request {
         known: u64,
         wait: Duration,
     },
+    /// To every node, for its history.
+    Report(Arc<Report>),
+    History {
+        series: Arc<[Series]>,
+        span: Span,
+    },
+    /// The next `limit` subjects, with the metrics that have samples since that time.
+    ListSeries {
+        after: Option<Subject>,
+        limit: u32,
+        since_ms: u64,
+    },
+    /// What each of the node's replicas retains, of one stream or of all.
+    Stored {
+        stream: Option<String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -129,6 +146,22 @@ pub enum Reply {
     Groups(Vec<(Arc<str>, Arc<Group>)>),
     Group(Arc<Group>, Vec<(ShardId, Lease)>),
     Items(Items),
+    /// The points of each series. Nothing is known of the time before `horizon_ms`.
+    History {
+        points: Vec<Points>,
+        horizon_ms: u64,
+    },
+    Subjects(Vec<(Subject, Vec<Metric>)>),
+    Stored(Vec<Stored>),
+    GroupKeys(Vec<GroupKey>),
+}
+
+/// The bytes of keys and data that a shard's replica retains.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stored {
+    pub stream: Arc<str>,
+    pub group: GroupId,
+    pub bytes: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -267,6 +300,8 @@ pub struct Target {
     pub group: GroupId,
     pub stream: u64,
     pub revision: u64,
+    /// The client's request that this serves, for the logs.
+    pub request: RequestId,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -351,6 +386,8 @@ pub struct Read {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Page {
     pub runs: Vec<Run>,
+    /// Of the records' keys and data.
+    pub bytes: u64,
     /// The gap after the last record returned.
     pub next: Position,
     /// The gap after everything that the replica had applied.
@@ -405,6 +442,8 @@ pub enum Query {
     Items(Vec<ItemKey>),
     /// About a megabyte of a table, from that key on.
     ItemsFrom(ItemKey),
+    /// Those of every stream.
+    GroupKeys,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -436,6 +475,9 @@ pub struct NodeStatus {
     /// Damaged entries that were replaced by a peer's copy, since the node started.
     pub repaired_entries: u64,
     pub leaderships_won: u64,
+    /// The log's group commits, and the time that they took together.
+    pub syncs: Box<Histogram>,
+    pub sync_time: Duration,
     pub master_key_fingerprint: Option<u64>,
 }
 
@@ -451,6 +493,10 @@ impl Request {
                 | Self::Read(..)
                 | Self::Seal(_)
                 | Self::Open(..)
+                | Self::Report(_)
+                | Self::History { .. }
+                | Self::ListSeries { .. }
+                | Self::Stored { .. }
                 | Self::Query(Query::Group(_) | Query::ItemsFrom(_))
         ) || matches!(self, Self::Command { command, .. } if matches!(**command, Command::Board(_)))
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,11 +12,13 @@ use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
+use tristream_metrics::History;
 use tristream_model::board::Session;
 use tristream_model::catalog::Catalog;
 use tristream_model::placement::{ReplicaId, ZONES};
 use tristream_model::scaling::ScalingRules;
 use tristream_model::stream::Stream;
+use tristream_model::throttle::Bucket;
 use tristream_model::{CONTROL_GROUP, Error, ErrorKind, GroupId, NodeId};
 use tristream_raft_log::fs::FileSystem;
 use tristream_raft_log::{Execution, Log, LogError, OpenError, ReadError};
@@ -137,6 +139,11 @@ pub(crate) struct Core {
     /// Wakes the task that keeps each group's members right.
     pub replicas_changed: Notify,
     pub replicas_behind: AtomicU32,
+    pub history: Arc<tokio::sync::Mutex<History>>,
+    /// Until then, saving the history would overwrite what the file holds.
+    pub history_loaded: AtomicBool,
+    /// Bytes of aggregates that may be opened to look for misrouted records.
+    pub audit_allowance: Mutex<Bucket>,
     failure: watch::Sender<Option<NodeError>>,
     started: Instant,
 }
@@ -274,6 +281,9 @@ impl Node {
             round_turns: Semaphore::new(ROUNDS_PER_THREAD * Handle::current().metrics().num_workers()),
             replicas_changed: Notify::new(),
             replicas_behind: AtomicU32::new(0),
+            history: Arc::default(),
+            history_loaded: AtomicBool::new(false),
+            audit_allowance: Mutex::default(),
             failure: watch::Sender::new(None),
             started: Instant::now(),
         });
@@ -307,16 +317,19 @@ impl Node {
 
     /// Gives the groups that this node leads to the other zones. It goes on serving meanwhile.
     pub async fn hand_over(&self) {
-        duties::leading::leave(&self.0).await;
+        // Now, because the other nodes may be stopping too.
+        tokio::join!(self.0.cluster.report_at_exit(), duties::leading::leave(&self.0));
     }
 
     pub async fn stop(&self) {
         let node = &self.0;
+        node.cluster.report_at_exit().await;
         node.cluster.stop();
         join_all(node.all_replicas().iter().map(|replica| replica.stop())).await;
         if let Err(error) = duties::checkpoints::save(node).await {
             tracing::warn!(%error, "cannot save the checkpoints; the next start replays more of the log");
         }
+        duties::history::save(node).await;
         node.log.close().await;
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tristream_metrics::Histogram;
+
 const MIB: usize = 1 << 20;
 
 /// The largest entry body or snapshot. With the cap on segments, it keeps every file offset within 32 bits.
@@ -84,8 +86,8 @@ pub struct Stats {
     pub available_bytes: u64,
     /// Sealed and unsealed segments.
     pub segments: u64,
-    /// Group commits.
-    pub syncs: u64,
+    /// Group commits, by how long they took.
+    pub syncs: Histogram,
     /// Time spent writing and syncing group commits.
     pub sync_time: Duration,
     /// Entry bodies copied to reclaim space.

@@ -180,7 +180,7 @@ impl Writer {
         }
         let evicted = self.cache.evict(&mut state, shared.options.cache_bytes);
         state.handover.active = Some(active.progress);
-        state.stats.syncs += 1;
+        state.stats.syncs.add(sync_time.as_micros() as u64);
         state.stats.sync_time += sync_time;
         let due = state.waiters.partition_point(|(sequence, _)| *sequence <= state.synced);
         let callbacks: Vec<Callback> = state.waiters.drain(..due).map(|(_, callback)| callback).collect();

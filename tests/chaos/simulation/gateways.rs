@@ -74,7 +74,7 @@ impl Gateways {
         call: impl FnOnce(Gateway) -> F + Send + 'static,
     ) -> Result<T> {
         let Open { process, entrance, .. } = self.pick(gateway)?;
-        let channel = Channel { confidential: true, may_be_keyless: true };
+        let channel = Channel { confidential: true, may_be_keyless: true, ..Channel::default() };
         let calling = async move { call(entrance.admit(operation, channel, None, |_| Ok(())).await?).await };
         process.spawn(calling).await.unwrap_or_else(|_| Err(no_answer()))
     }
@@ -99,7 +99,8 @@ impl Gateways {
             confirm: true,
             metered: false,
         };
-        let target = Target { group: placed.group, stream: stream.id, revision: stream.revision };
+        let target =
+            Target { group: placed.group, stream: stream.id, revision: stream.revision, request: Default::default() };
         let Open { process, cluster, .. } = self.pick(0)?;
         let reading = process.spawn(async move { cluster.call(node, Request::Read(target, read)).await });
         let page = match reading.await.map_err(|_| no_answer())? {

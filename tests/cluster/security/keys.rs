@@ -142,7 +142,7 @@ async fn a_key_lists_only_its_streams_and_only_a_reader_sees_hot_keys() {
 #[tokio::test]
 async fn no_secret_reaches_a_log_an_error_or_a_file_that_others_can_read() {
     let mut cluster = Secured::unstarted(3).await;
-    cluster.environment.insert("TRISTREAM_LOG", "trace".into());
+    cluster.environment.insert("TRISTREAM_LOG", "trace,openraft=trace,requests=trace".into());
     cluster.start_all().await;
     let (admin, made) = (cluster.secret("admin.key"), cluster.new_key("read:*").await);
     let client = cluster.admin(1).await.with_patience(Duration::from_secs(90));
@@ -168,7 +168,7 @@ async fn no_secret_reaches_a_log_an_error_or_a_file_that_others_can_read() {
     }
     let mut traced = cluster.command("key create admin:* --ca-file secrets/ca.pem");
     traced.envs([
-        ("TRISTREAM_LOG", "trace"),
+        ("TRISTREAM_LOG", "trace,openraft=trace,requests=trace"),
         ("TRISTREAM_ENDPOINT", &cluster.url(0)),
         ("TRISTREAM_ACCESS_KEY", &admin),
     ]);

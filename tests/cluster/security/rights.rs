@@ -40,6 +40,7 @@ const DENIED: &str = "PERMISSION_DENIED";
 const TO_A_FOLDER: &str = r#"{"S3DestinationConfiguration": {"BucketARN": "arn:aws:folder:::out"}}"#;
 /// What the AWS door serves of other services than Kinesis, less the names that Kinesis has too.
 const OTHER_SERVICES: &str = "GetCallerIdentity PutMetricData DiscoverInputSchema \
+    ListMetrics GetMetricStatistics GetMetricData \
     GetItem UpdateItem PutItem DeleteItem Scan Query \
     CreateTable DescribeTable UpdateTable DeleteTable ListTables \
     CreateDeliveryStream DescribeDeliveryStream ListDeliveryStreams UpdateDestination DeleteDeliveryStream \
@@ -84,7 +85,7 @@ fn case(method: &str, name: String, node: String, spare_key: String, id: u64) ->
     match method {
         "CreateStream" => case!(ADMIN, CreateStreamRequest { name: format!("{name}-new") }),
         "DescribeStream" => case!(SIGHT, DescribeStreamRequest { name }),
-        "ListStreams" | "NewProducer" => (ANY_KEY, Vec::new()),
+        "ListStreams" | "NewProducer" | "GetUsage" => (ANY_KEY, Vec::new()),
         "UpdateStream" => case!(ADMIN, UpdateStreamRequest { name, retention_seconds: Some(600) }),
         "DeleteStream" => (ADMIN, DeleteStreamRequest { name }.encode_to_vec()),
         "ListShards" => case!(SIGHT, ListShardsRequest { stream }),

@@ -9,7 +9,6 @@ use http::{Response, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 use tristream_model::{Start, quoted};
-use uuid::Uuid;
 
 use crate::call::Call;
 use crate::error::{ApiError, Code, Result};
@@ -55,7 +54,7 @@ where
         Ok(reply) => (StatusCode::OK, reply),
         Err(ApiError { code, message }) => (code.status(), json!({ "__type": code.name(), "message": message })),
     };
-    reply::whole(Uuid::new_v4(), status, "application/x-amz-json-1.1", reply.to_string().into())
+    reply::whole(status, "application/x-amz-json-1.1", reply.to_string().into())
 }
 
 /// The shapes deny unknown members, so that what is not supported is refused by name.

@@ -14,7 +14,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use tristream_model::board::{Item, ItemKey};
 use tristream_model::{Error, ErrorKind, quoted};
-use uuid::Uuid;
 
 use crate::call::Call;
 use crate::error::{ApiError, Code};
@@ -114,7 +113,7 @@ where
             (StatusCode::BAD_REQUEST, with(failure, "Item", item))
         }
     };
-    reply::whole(Uuid::new_v4(), status, "application/x-amz-json-1.0", reply.to_string().into())
+    reply::whole(status, "application/x-amz-json-1.0", reply.to_string().into())
 }
 
 fn error(name: &str, message: &str) -> Json {

@@ -9,7 +9,6 @@ use http::request::Parts;
 use http::{Response, StatusCode};
 use serde_json::{Value as Json, json};
 use tristream_model::ErrorKind;
-use uuid::Uuid;
 
 use crate::call::Call;
 use crate::error::{ApiError, Code};
@@ -87,7 +86,7 @@ where
         }
         Err(Failure::Api(ApiError { code, message })) => (code.status(), error(code.name(), message)),
     };
-    reply::whole(Uuid::new_v4(), status, "application/x-amz-json-1.1", reply.to_string().into())
+    reply::whole(status, "application/x-amz-json-1.1", reply.to_string().into())
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 use tristream_gateway::{Event, Page, SubscribeRequest};
+use tristream_metrics::{Meter, Metric};
 use tristream_model::{SequenceNumber, Start};
 
 use super::read::{StartingPosition, locate};
@@ -43,7 +44,11 @@ pub(super) async fn subscribe_to_shard(call: &Call<'_>) -> Result<Reply> {
     let gateway = call.gateway_for(Some(consumer));
     let stream = gateway.describe_stream(call.about(name)).await?;
     let consumer_created_ms = consumers::find(&stream, consumer)?.created_ms;
-    let first = locate(&gateway, name, shard, start).await?;
+    let meter = gateway.consumer_meter(&stream, consumer.name);
+    let note = |subscribed: bool, refused: bool| {
+        meter.record(&[(Metric::Subscribed, subscribed.into()), (Metric::SubscriptionsRefused, refused.into())]);
+    };
+    let first = locate(&gateway, name, shard, start).await.inspect_err(|_| note(false, false))?;
     if input.dry_run == Some(true) {
         return Err(ApiError::dry_run());
     }
@@ -52,16 +57,18 @@ pub(super) async fn subscribe_to_shard(call: &Call<'_>) -> Result<Reply> {
     let start = if let Start::Time(_) = start { start } else { Start::Oldest };
     let resume = vec![first.continuation];
     let request = SubscribeRequest { stream: name.into(), shard: Some(shard), start, resume, stop_at_tip: false };
-    let pages = gateway.subscribe(request).await?;
+    let pages = gateway.subscribe(request).await.inspect_err(|_| note(false, false))?;
     let slot = Slot { stream_id: stream.id, consumer: consumer.name.into(), consumer_created_ms, shard };
     let hold = call.door.subscriptions.claim(slot, Instant::now()).ok_or_else(|| {
+        note(false, true);
         let message = format!("Consumer {} subscribed to {shard} less than {PROTECTED_FOR:?} ago.", consumer.name);
         ApiError::new(Code::ResourceInUse, message)
     })?;
+    note(true, false);
 
     let (frames, body) = mpsc::channel(1);
     let (continuation, lag_ms) = (first.continuation, first.lag_ms);
-    let relay = Relay { encoding: call.encoding, pages, hold, continuation, lag_ms, heard_at: Instant::now() };
+    let relay = Relay { encoding: call.encoding, pages, hold, meter, continuation, lag_ms, heard_at: Instant::now() };
     tokio::spawn(timeout(LIFETIME, relay.run(frames)));
     Ok(Reply::Events(body))
 }
@@ -70,6 +77,7 @@ struct Relay {
     encoding: Encoding,
     pages: mpsc::Receiver<tristream_model::Result<Event>>,
     hold: Hold,
+    meter: Meter,
     /// These three are as of the last page.
     continuation: SequenceNumber,
     lag_ms: u64,
@@ -83,6 +91,7 @@ impl Relay {
         // botocore waits for this event, and fails on any other.
         let mut next = Ok((events::event(self.encoding, "initial-response", 0, |_| {}), false));
         loop {
+            self.meter.record(&[(Metric::Success, next.is_ok().into())]);
             let (frame, is_last) = next.unwrap_or_else(|error| (events::exception(self.encoding, &error), true));
             if frames.send(Ok(Frame::data(frame))).await.is_err() || is_last {
                 return;
@@ -118,6 +127,8 @@ impl Relay {
             return Err(consumers::not_found(&page.stream, name));
         }
         (self.continuation, self.lag_ms, self.heard_at) = (page.continuation, page.lag_ms, Instant::now());
+        let records = (Metric::Records, page.len() as u64);
+        self.meter.record(&[(Metric::Bytes, page.bytes), records, (Metric::ReadLag, page.lag_ms)]);
         Ok(events::event(self.encoding, EVENT, shapes::page_bytes(self.encoding, page), |event| {
             shapes::write_page(event, page);
             // Its absence is how the KCL and Flink learn that the shard has ended.

@@ -8,6 +8,11 @@ pub(crate) enum Value {
     Number(u64),
     /// Milliseconds since 1970.
     Time(u64),
+    /// The same, written in whole seconds as CloudWatch's protocols have it.
+    Second(u64),
+    Float(f64),
+    /// A map, whose names are the caller's.
+    Numbers(Vec<(String, f64)>),
     Text(String),
     List(Vec<Value>),
     Object(Vec<(&'static str, Value)>),
@@ -50,6 +55,12 @@ impl From<u32> for Value {
 impl From<u64> for Value {
     fn from(number: u64) -> Self {
         Self::Number(number)
+    }
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
+        Self::Float(number)
     }
 }
 

@@ -7,6 +7,8 @@ const CBOR_BYTES: u8 = 0x40;
 const CBOR_TEXT: u8 = 0x60;
 const CBOR_OPEN_ARRAY: u8 = 0x9f;
 const CBOR_OPEN_MAP: u8 = 0xbf;
+const CBOR_EPOCH_TAG: u8 = 0xc1;
+const CBOR_DOUBLE: u8 = 0xfb;
 const CBOR_FALSE: u8 = 0xf4;
 const CBOR_NULL: u8 = 0xf6;
 const CBOR_BREAK: u8 = 0xff;
@@ -111,6 +113,21 @@ impl Writer {
             }
             Value::Number(number) => self.number(*number),
             Value::Time(ms) => self.time(*ms),
+            Value::Second(ms) => {
+                self.out.extend((!self.is_json).then_some(CBOR_EPOCH_TAG));
+                self.number(ms / 1000);
+            }
+            Value::Float(number) => self.float(*number),
+            Value::Numbers(entries) => self.object(|map| {
+                for (name, number) in entries {
+                    map.text(name.as_bytes());
+                    if map.is_json {
+                        map.drop_comma();
+                        map.out.push(b':');
+                    }
+                    map.float(*number);
+                }
+            }),
             Value::Text(text) => self.text(text.as_bytes()),
             Value::List(items) => self.list(|list| items.iter().for_each(|item| list.value(item))),
             Value::Object(_) => self.object(|object| object.members_of(value)),
@@ -123,6 +140,16 @@ impl Writer {
             for (name, value) in members.iter().filter(|(_, value)| !matches!(value, Value::Absent)) {
                 self.member(name).value(value);
             }
+        }
+    }
+
+    /// `number` is finite.
+    fn float(&mut self, number: f64) {
+        if self.is_json {
+            self.out.extend_from_slice(format!("{number:?},").as_bytes());
+        } else {
+            self.out.push(CBOR_DOUBLE);
+            self.out.extend_from_slice(&number.to_be_bytes());
         }
     }
 

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tristream_delivery::Reach;
-use tristream_gateway::{Channel, Entrance};
+use tristream_gateway::{Channel, Entrance, new_request_id};
 use tristream_model::access::AccessKey;
 use tristream_node::{Cluster, Socket};
 
@@ -180,7 +180,8 @@ impl Front {
         let has_request = used.clone();
         let service = hyper::service::service_fn(move |mut request| {
             has_request.store(true, Ordering::Relaxed);
-            let channel = Channel { confidential, may_be_keyless: keys_optional && origin::is_local(&request) };
+            let may_be_keyless = keys_optional && origin::is_local(&request);
+            let channel = Channel { confidential, may_be_keyless, request: new_request_id() };
             request.extensions_mut().insert(channel);
             let front = front.clone();
             async move {

@@ -7,6 +7,7 @@ mod lifetime;
 mod listeners;
 mod metrics;
 mod origin;
+mod outcomes;
 mod pipelines;
 pub mod secrets;
 pub mod tls;
@@ -95,12 +96,14 @@ pub async fn gateway(args: GatewayArgs) -> Result<()> {
     listeners::check_join(&args.join, files.is_some()).await?;
     let cluster = Cluster::connect(tls::peer_network(files)?, &args.join, args.zone, clock());
     let watched = cluster.clone();
-    let front =
-        port.open(cluster, reach, move || watched.has_majority() && watched.leader_of(CONTROL_GROUP).is_some()).await?;
+    let front = port
+        .open(cluster.clone(), reach, move || watched.has_majority() && watched.leader_of(CONTROL_GROUP).is_some())
+        .await?;
     tokio::select! {
         error = front.refuse_if_keyless() => return Err(error),
         () = stop => front.close().await,
     }
+    cluster.report_at_exit().await;
     Ok(())
 }
 

@@ -12,6 +12,7 @@ use tristream_client::Client;
 use tristream_delivery::{AwsAccess, AwsCredentials, HostPattern, Reach, Registry};
 use tristream_gateway::Entrance;
 use tristream_gateway::grpc::GrpcDoor;
+use tristream_metrics::Meters;
 use tristream_model::access::Secret;
 use tristream_model::pipeline::{DEFAULT_REGION, Definition, Report, Url};
 
@@ -104,6 +105,10 @@ struct Board(Entrance);
 impl Registry for Board {
     async fn await_pipelines(&self, known: u64) -> tristream_model::Result<(u64, Vec<Definition>)> {
         self.0.await_pipelines(known).await
+    }
+
+    fn meters(&self) -> Arc<Meters> {
+        self.0.meters()
     }
 
     async fn report(&self, pipeline: &Definition, node: &str, report: Report) -> tristream_model::Result<()> {

@@ -55,12 +55,15 @@ enum Command {
     Describe { name: String },
     /// Change a stream's mode, retention or limits
     #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
-    #[command(mut_group("change", |group| group.args(["mode", "retention", "max_record_size", "limit_scale", "encrypt"])))]
+    #[command(mut_group("change", |group| group.args(["mode", "retention", "max_record_size", "limit_scale", "encrypt", "shard_metrics"])))]
     Update {
         name: String,
         /// Switch the mode
         #[arg(long)]
         mode: Option<Mode>,
+        /// Also keep metrics for each shard (enhanced monitoring); --shard-metrics=false stops that
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        shard_metrics: Option<bool>,
         #[command(flatten)]
         settings: Settings,
     },
@@ -164,7 +167,7 @@ pub async fn run(StreamArgs { command, json, connection }: StreamArgs) -> anyhow
             };
             ("Created", client.create_stream(request).await?)
         }
-        Command::Update { name, mode, settings } => {
+        Command::Update { name, mode, shard_metrics, settings } => {
             let request = UpdateStreamRequest {
                 name,
                 mode: encode_mode(mode),
@@ -172,6 +175,7 @@ pub async fn run(StreamArgs { command, json, connection }: StreamArgs) -> anyhow
                 max_record_bytes: settings.max_record_size,
                 limit_scale: settings.limit_scale,
                 encrypted: settings.encrypt,
+                shard_metrics,
                 ..UpdateStreamRequest::default()
             };
             ("Updated", client.update_stream(request).await?)

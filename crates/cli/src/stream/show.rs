@@ -56,6 +56,9 @@ pub fn stream(stream: &Stream, json: bool) -> anyhow::Result<()> {
     if stream.encrypted {
         facts.push(("Encrypted", "yes".into()));
     }
+    if stream.shard_metrics {
+        facts.push(("Shard metrics", "on".into()));
+    }
     facts.extend(stream.tags.iter().map(|(key, value)| ("Tag", format!("{key}={value}"))));
     print(table(&[], facts.into_iter().map(|(label, value)| vec![label.to_owned(), value])))?;
     if stream.hot_keys.is_empty() {
@@ -105,6 +108,7 @@ fn stream_json(stream: &Stream) -> Value {
         "max_record_bytes": stream.max_record_bytes,
         "limit_scale": stream.limit_scale,
         "encrypted": stream.encrypted,
+        "shard_metrics": stream.shard_metrics,
         "tags": stream.tags,
     })
 }

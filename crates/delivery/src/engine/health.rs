@@ -1,12 +1,14 @@
 //! How one pipeline is doing on this node, and its reports to the cluster.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use tristream_model::pipeline::{Activity, Report};
+use tristream_metrics::{Kind as SubjectKind, Meter, Meters, Metric, Subject};
+use tristream_model::pipeline::{Activity, Definition, Kind, Report};
 use tristream_model::{ErrorKind, Result};
 
 /// Each report is a write to the control group.
@@ -15,7 +17,13 @@ const REPEAT_PROBLEM_EVERY: Duration = Duration::from_millis(Activity::PROBLEM_L
 const CONFLICTS_PER_REPORT: usize = 5;
 
 pub(crate) struct Health {
-    pipeline: String,
+    kind: Kind,
+    name: String,
+    meters: Arc<Meters>,
+    /// Of the pipeline as a whole.
+    pub meter: Meter,
+    /// For a delivery stream that reads a user's stream.
+    pub source: Option<Meter>,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -31,15 +39,30 @@ struct State {
 }
 
 impl Health {
-    pub fn new(pipeline: String) -> Self {
-        Self { pipeline, state: Mutex::default(), changed: Notify::new() }
+    pub fn new(definition: &Definition, meters: Arc<Meters>) -> Self {
+        let (kind, name) = (definition.kind, definition.name.clone());
+        let meter = meters.of(match kind {
+            Kind::Delivery => Subject::delivery(&name),
+            Kind::Trigger => Subject::new(SubjectKind::Trigger, &definition.source, &name),
+        });
+        // Prometheus sees no rise in a counter that first appears above 0.
+        meter.record(&[(Metric::Records, 0), (Metric::FailedRecords, 0), (Metric::Setbacks, 0)]);
+        let health = Self { kind, name, meters, meter, source: None, state: Mutex::default(), changed: Notify::new() };
+        Self { source: (kind == Kind::Delivery && !definition.takes_puts()).then(|| health.step("source")), ..health }
+    }
+
+    /// One of a delivery stream's steps.
+    pub fn step(&self, step: &str) -> Meter {
+        self.meters.of(Subject::new(SubjectKind::DeliveryStep, &self.name, step))
     }
 
     pub fn delivered(&self, records: usize) {
+        self.meter.record(&[(Metric::Records, records as u64), (Metric::FailedRecords, 0), (Metric::Setbacks, 0)]);
         self.change(|state| state.unreported.delivered += records as u64);
     }
 
     pub fn failed(&self, records: usize, why: String) {
+        self.meter.record(&[(Metric::FailedRecords, records as u64)]);
         self.change(|state| {
             state.unreported.failed += records as u64;
             state.unreported.failure = Some(why);
@@ -48,9 +71,10 @@ impl Health {
 
     /// Returns the problem's number. With an earlier number, it rewords that problem.
     pub(super) fn set_problem(&self, number: Option<u64>, problem: String) -> u64 {
+        self.meter.record(&[(Metric::Setbacks, 1)]);
         self.change(|state| {
             if state.problems.is_empty() {
-                tracing::warn!(?problem, "{} is held up, and keeps trying", self.pipeline);
+                tracing::warn!(name = self.name, ?problem, "a {} is held up, and keeps trying", self.kind);
             }
             state.last_problem += 1;
             let number = number.unwrap_or(state.last_problem);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tristream_metrics::{Meter, Metric};
 
 use super::{Health, Stop};
 
@@ -30,6 +31,8 @@ pub(crate) enum Setback {
 pub(crate) struct Effort {
     pub health: Arc<Health>,
     interrupted: CancellationToken,
+    /// Of the step that its failures count against.
+    step: Option<Meter>,
 }
 
 /// One run of failures.
@@ -42,7 +45,16 @@ pub(crate) struct Retry {
 
 impl Effort {
     pub fn new(health: Arc<Health>, interrupted: CancellationToken) -> Self {
-        Self { health, interrupted }
+        Self { health, interrupted, step: None }
+    }
+
+    /// The same work, as one of a delivery stream's steps.
+    pub fn in_step(&self, step: &str) -> Self {
+        Self { step: Some(self.health.step(step)), ..self.clone() }
+    }
+
+    pub fn record(&self, samples: &[(Metric, u64)]) {
+        self.step.iter().for_each(|step| step.record(samples));
     }
 
     pub async fn interrupted(&self) {
@@ -87,6 +99,7 @@ impl Retry {
     }
 
     pub fn pause(&mut self, problem: &dyn Display) -> impl Future<Output = Result<(), Stop>> + Send + use<> {
+        self.effort.record(&[(Metric::Success, 0)]);
         let (since, number) = self.failing.unzip();
         let number = self.effort.health.set_problem(number, problem.to_string());
         self.failing = Some((since.unwrap_or_else(Instant::now), number));

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tristream_client::v1::{Page, StoredRecord};
 use tristream_client::{Lease, LeaseEvent, Place, UserRecord};
+use tristream_metrics::Metric;
 use tristream_model::{ErrorKind, Result, SequenceNumber, ShardId};
 
 use super::budget::Held;
@@ -247,6 +248,12 @@ impl Shift {
     async fn enqueue(&mut self, mut page: Page) -> Result<()> {
         if page.skipped_expired {
             self.effort.health.failed(0, format!("records of {} expired before they were delivered", self.shard()));
+        }
+        if let Some(source) = &self.effort.health.source {
+            let bytes = page.records.iter().map(|record| record.data.len() as u64).sum();
+            let (records, lag) = ((Metric::Records, page.records.len() as u64), (Metric::ReadLag, page.lag_ms));
+            // A group's reads are slowed down, and never refused.
+            source.record(&[(Metric::Bytes, bytes), records, lag, (Metric::ReadsThrottled, 0)]);
         }
         let has_records = !page.records.is_empty();
         let mut records = match self.reading.unpack {

@@ -64,8 +64,8 @@ impl<'a> Ledger<'a> {
         Ok(ledger)
     }
 
-    pub async fn write(&self, objects: &[Object]) -> Result<(), Stop> {
-        let write = |at: usize| self.effort.insist(move || self.job.plan.stores.put(&objects[at]));
+    pub async fn write(&self, objects: &[Object], effort: &Effort) -> Result<(), Stop> {
+        let write = |at: usize| effort.insist(move || self.job.plan.stores.put(&objects[at]));
         futures::stream::iter(0..objects.len()).map(write).buffer_unordered(WRITES_AT_ONCE).try_collect().await
     }
 
@@ -76,7 +76,7 @@ impl<'a> Ledger<'a> {
                 let (kms_key, batch, refused) =
                     (self.job.settings.output.kms_key.clone(), self.batch.clone(), refused.to_vec());
                 let body = compute(move || batch.error_lines(&refused).into()).await;
-                self.write(&[Object { location, kms_key, body }]).await
+                self.write(&[Object { location, kms_key, body }], &self.effort).await
             }
             Some(location) if self.is_replay => self.delete(&location).await,
             _ => Ok(()),

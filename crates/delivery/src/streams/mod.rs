@@ -4,6 +4,7 @@ mod batch;
 mod compress;
 mod endpoint;
 mod ledger;
+mod measures;
 mod objects;
 mod parquet;
 mod process;
@@ -124,8 +125,11 @@ impl Job {
         let (job, encoded) = (self.clone(), batch.clone());
         let written = compute(move || job.objects_of(&encoded, columns.as_deref())).await?;
         let ledger = Ledger::open(self, batch, &written.objects, inherited, shift).await?;
-        ledger.write(&written.objects).await?;
+        let (backup, others) = written.objects.split_at(written.of_records.start);
+        let (backing_up, storing) = (effort.in_step("backup"), effort.in_step("s3"));
+        tokio::try_join!(ledger.write(backup, &backing_up), ledger.write(others, &storing))?;
 
+        let effort = effort.in_step(self.settings.destination.label());
         let refused = match &self.plan.sink {
             Sink::Objects => Vec::new(),
             Sink::Search(search) => search.index(self, batch, &effort).await?,
@@ -135,6 +139,7 @@ impl Job {
         if matches!(self.plan.sink, Sink::Search(_) | Sink::Endpoint(_)) {
             ledger.settle(&refused).await?;
         }
+        self.measure(batch, &written, &refused, &effort.health);
         effort.health.delivered(batch.items.len() - written.unconverted.len() - refused.len());
         for rejects in [&batch.rejects, &written.unconverted, &refused] {
             if let Some(Reject { code, message, .. }) = rejects.last() {

@@ -1,5 +1,7 @@
 //! The objects that a batch becomes, and their names.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use serde_json::json;
 use tristream_model::pipeline::{Bucket, Column, Compression, Destination, Dialect, Fill, Output, Parquet, Prefix};
@@ -15,7 +17,10 @@ const RANDOM_STRING_CHARS: usize = 11;
 
 #[derive(Default)]
 pub(super) struct Written {
+    /// The backup, if there is one, then those with the records, then the others.
     pub objects: Vec<Object>,
+    /// Where those with the records lie.
+    pub of_records: Range<usize>,
     /// The one among them that tells Redshift what to load.
     pub manifest: Option<Location>,
     /// Records that do not fit the Parquet schema.
@@ -46,16 +51,16 @@ impl Job {
                 batch.records().iter().map(|record| &record.data),
             )?);
         }
+        written.of_records = written.objects.len()..written.objects.len();
         match &settings.destination {
             Destination::Objects { parquet, extension } => {
                 let conversion = parquet.as_ref().zip(columns);
                 self.add_records(batch, conversion, extension.as_deref(), &mut written)?;
             }
             Destination::Warehouse(table) if matches!(table.dialect, Dialect::Redshift { .. }) => {
-                let before = written.objects.len();
                 self.add_records(batch, None, None, &mut written)?;
-                if written.objects.len() > before {
-                    let body = manifest(&written.objects[before..]);
+                if !written.of_records.is_empty() {
+                    let body = manifest(&written.objects[written.of_records.clone()]);
                     let location = self.error_location(batch, "manifests");
                     written.manifest = Some(location.clone());
                     written.objects.push(object(&settings.output, location, body));
@@ -104,6 +109,7 @@ impl Job {
                 }
             });
         }
+        written.of_records.end = written.objects.len();
         Ok(())
     }
 

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::Read;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tristream_client::UserRecord;
+use tristream_metrics::Metric;
 use tristream_model::limits::MIB;
 use tristream_model::pipeline::{PartitionKeys, Processors, Splitting};
 
@@ -24,6 +26,8 @@ const MAX_GUNZIPPED_AGGREGATE_BYTES: usize = 64 * MIB;
 const MAX_PARTS: usize = 500;
 /// Tiny pieces cost far more memory than the records that they were split from.
 const MAX_PIECES: usize = 500_000;
+
+pub(super) const TOO_MANY_PARTITIONS: &str = "DynamicPartitioning.ActivePartitionsLimitExceeded";
 
 /// A piece, with the partition keys that the function gave it.
 pub(super) type Keyed = (Piece, BTreeMap<String, String>);
@@ -50,14 +54,17 @@ impl Job {
             }
             None => pieces.into_iter().map(|piece| (piece, BTreeMap::new())).collect(),
         };
-        let job = self.clone();
+        let (job, health) = (self.clone(), effort.health.clone());
         Ok(compute(move || {
-            let mut partitioned = Vec::with_capacity(keyed.len());
+            let (mut partitioned, began) = (Vec::with_capacity(keyed.len()), Instant::now());
             for (piece, from_function) in keyed {
                 match job.partition(&piece, from_function) {
                     Ok(partition) => partitioned.push((piece, partition)),
                     Err(why) => rejects.push(piece.reject("DynamicPartitioning.MetadataExtractionFailed", why)),
                 }
+            }
+            if job.plan.query.is_some() {
+                health.step("query").record(&[(Metric::Latency, began.elapsed().as_micros() as u64)]);
             }
             into_batches(&source, partitioned, rejects, MAX_PARTITIONS)
         })
@@ -212,7 +219,7 @@ fn into_batches(
                 Some(partition) => *partition,
                 None if known.len() == most_partitions => {
                     let why = format!("one record of the stream may have {most_partitions} partitions");
-                    batch.rejects.push(piece.reject("DynamicPartitioning.ActivePartitionsLimitExceeded", why));
+                    batch.rejects.push(piece.reject(TOO_MANY_PARTITIONS, why));
                     continue;
                 }
                 None => {

@@ -7,13 +7,16 @@ use base64_simd::STANDARD as BASE64;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tristream_client::UserRecord;
+use tristream_metrics::Metric;
 use tristream_model::SequenceNumber;
 use tristream_model::pipeline::{Definition, Transform};
 use uuid::Uuid;
 
 use super::Job;
 use super::batch::{Piece, Reject};
+use super::measures::amount;
 use super::process::Keyed;
 use crate::engine::{Effort, Stop, compute, runs};
 use crate::outside::{Callee, Fault};
@@ -58,6 +61,7 @@ impl Job {
         let size = |piece: &Piece| piece.data.len() + source[piece.record].partition_key.len() + RECORD_BYTES;
         let runs: Vec<Arc<[Piece]>> = runs(pieces, (usize::MAX, settings.request_bytes), size).map(Arc::from).collect();
         let (mut kept, arn) = (Vec::with_capacity(pieces.len()), self.definition.function_arn(&settings.function));
+        let effort = &effort.in_step("transform");
         for run in runs {
             effort.go_on()?;
             let (definition, records, asked) = (self.definition.clone(), source.clone(), run.clone());
@@ -65,10 +69,22 @@ impl Job {
             let mut retry = effort.retry();
             let verdicts = loop {
                 let (records, asked) = (source.clone(), run.clone());
-                let reply = effort.insist(|| function.call(event.clone())).await?;
+                let timed_call = || async {
+                    let began = Instant::now();
+                    let called = function.call(event.clone()).await;
+                    effort.record(&[(Metric::Latency, began.elapsed().as_micros() as u64)]);
+                    called
+                };
+                let reply = effort.insist(timed_call).await?;
                 match compute(move || verdicts(&reply?, &records, &asked)).await {
-                    Ok(verdicts) => break verdicts,
+                    Ok(verdicts) => {
+                        let taken = || run.iter().zip(&verdicts).filter(|(_, it)| it.is_ok()).map(|(piece, _)| piece);
+                        effort.record(&amount(taken()));
+                        effort.record(&[(Metric::Success, 1)]);
+                        break verdicts;
+                    }
                     Err(fault) if retry.attempts() > settings.retries => {
+                        effort.record(&[(Metric::Success, 0)]);
                         break run.iter().map(|piece| Err(piece.reject("Lambda.FunctionError", &fault))).collect();
                     }
                     Err(fault) => retry.pause(&fault).await?,

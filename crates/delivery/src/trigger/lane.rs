@@ -1,7 +1,9 @@
 //! Calls the function with a series of records, one batch after another, until each is handled or given up.
 
 use bytes::Bytes;
+use tokio::time::Instant;
 use tristream_client::UserRecord;
+use tristream_metrics::Metric;
 use tristream_model::ShardId;
 
 use super::failures::{Condition, Failure};
@@ -46,8 +48,13 @@ impl Job {
                     continue;
                 }
             }
-            let outcome = match self.plan.function.call(self.event(shard, records, window.as_deref()).await).await {
-                Ok(reply) => reply.and_then(|reply| self.read_reply(&reply, records, window.as_deref_mut())),
+            let (event, began) = (self.event(shard, records, window.as_deref()).await, Instant::now());
+            let called = self.plan.function.call(event).await;
+            let outcome = called.map(|reply| self.read_reply(&reply?, records, window.as_deref_mut()));
+            let (took, succeeded) = (began.elapsed().as_micros() as u64, matches!(outcome, Ok(Ok(None))));
+            effort.health.meter.record(&[(Metric::Latency, took), (Metric::Success, succeeded.into())]);
+            let outcome = match outcome {
+                Ok(outcome) => outcome,
                 Err(setback) => {
                     retry.pause(&setback).await?;
                     waiting.push(Rest { records, attempts, fault });

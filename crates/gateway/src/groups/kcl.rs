@@ -1,7 +1,9 @@
 //! Reads a KCL application's progress from its lease table, whose items are DynamoDB's JSON.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
-use tristream_model::board::{ItemKey, Space};
+use tristream_model::board::{GroupKey, Item, ItemKey, Space};
 use tristream_model::stream::Stream;
 use tristream_model::{Result, SequenceNumber, ShardId, Start};
 
@@ -9,6 +11,19 @@ use super::{GroupReport, ShardReport};
 use crate::Gateway;
 
 impl Gateway {
+    /// Each application, once for each stream that it has a checkpoint in.
+    pub(crate) async fn kcl_groups(&self) -> Result<Vec<GroupKey>> {
+        let mut groups = Vec::new();
+        for name in self.lease_tables().await? {
+            let items = self.shared.table(Space::LeaseTables, &name).await?.items;
+            let checkpoint =
+                |item: &Item| json(&item.value)["checkpoint"]["S"].as_str()?.parse::<SequenceNumber>().ok();
+            let streams: BTreeSet<u64> = items.iter().filter_map(|(_, item)| Some(checkpoint(item)?.stream)).collect();
+            groups.extend(streams.into_iter().map(|stream| GroupKey { stream, name: name.clone() }));
+        }
+        Ok(groups)
+    }
+
     /// `None` unless the caller may read such a table, and it holds leases that fit the stream.
     pub(super) async fn kcl_application(&self, stream: &Stream, table: &str) -> Result<Option<GroupReport>> {
         if !self.may_read_name(table) {

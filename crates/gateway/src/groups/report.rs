@@ -43,6 +43,11 @@ impl ShardReport {
 }
 
 impl GroupReport {
+    /// That of the shard that is furthest behind.
+    pub fn lag_ms(&self) -> u64 {
+        self.shards.values().map(|shard| shard.lag_ms).max().unwrap_or(0)
+    }
+
     fn of(name: &str, group: &Group) -> Self {
         let members = group.members.values().map(|member| member.name.clone()).collect();
         Self { name: name.into(), created_ms: group.created_ms, members, ..Self::default() }

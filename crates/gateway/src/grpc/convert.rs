@@ -125,6 +125,7 @@ pub(super) fn stream(stream: &Stream) -> v1::Stream {
         limit_scale: stream.limit_scale,
         tags: stream.tags.clone(),
         hot_keys: Vec::new(),
+        shard_metrics: !stream.shard_metrics.is_empty(),
         encrypted: stream.encryption_key.is_some(),
     }
 }
@@ -137,6 +138,23 @@ pub(super) fn access_key(AccessKey { id, secret, label, grants, created_ms }: Ac
         grants: grants.iter().map(ToString::to_string).collect(),
         created_ms,
     }
+}
+
+pub(super) fn usage(usage: crate::Usage) -> v1::GetUsageResponse {
+    let of_stream = |it: &crate::StreamUsage| v1::StreamUsage {
+        stream: Some(stream(&it.stream)),
+        from_ms: it.from_ms,
+        to_ms: usage.to_ms,
+        shard_ms: it.shard_ms,
+        consumer_shard_ms: it.consumer_shard_ms,
+        incoming_bytes: it.incoming_bytes,
+        payload_units: it.payload_units,
+        rounded_incoming_bytes: it.rounded_incoming_bytes,
+        outgoing_bytes: it.outgoing_bytes,
+        fan_out_bytes: it.fan_out_bytes,
+        stored_bytes: it.stored_bytes,
+    };
+    v1::GetUsageResponse { streams: usage.streams.iter().map(of_stream).collect(), more: usage.more }
 }
 
 pub(super) fn hot_key(HotKey { partition_key, shard, bytes_per_second, share }: HotKey) -> v1::HotKey {

@@ -1,11 +1,13 @@
 //! Translates each gRPC call to the gateway's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
+use tristream_metrics::SHARD_METRICS;
 use tristream_model::catalog::{NewStream, StreamChange, TagChange};
 use tristream_model::hash::parse_hash_key;
 use tristream_model::limits::{MAX_RECORDS_PER_READ, MIB};
@@ -117,11 +119,15 @@ impl Tristream for Service {
             set_tags,
             remove_tags,
             encrypted,
+            shard_metrics,
         } = request;
+        let all_if = |on| SHARD_METRICS.iter().filter(|_| shard_metrics == Some(on)).map(|it| it.0.into()).collect();
         let encryption_key = encrypted.map(|on| on.then(|| MASTER_KEY_NAME.into()));
         answer(async {
             let (mode, tags) = (convert::mode(mode)?, TagChange { set: set_tags, remove: remove_tags });
             let change = StreamChange {
+                enable_shard_metrics: all_if(true),
+                disable_shard_metrics: all_if(false),
                 mode,
                 retention_seconds,
                 max_record_bytes,
@@ -138,6 +144,12 @@ impl Tristream for Service {
     async fn delete_stream(&self, request: Request<v1::DeleteStreamRequest>) -> Answer<v1::DeleteStreamResponse> {
         let (gateway, request) = admitted(request)?;
         answer(async { gateway.delete_stream(&request.name, true).await.map(|()| v1::DeleteStreamResponse {}) }).await
+    }
+
+    async fn get_usage(&self, request: Request<v1::GetUsageRequest>) -> Answer<v1::GetUsageResponse> {
+        let (gateway, v1::GetUsageRequest { after, last_seconds }) = admitted(request)?;
+        let last = Duration::from_secs(if last_seconds == 0 { 86_400 } else { last_seconds });
+        answer(async { gateway.usage(&after, last).await.map(convert::usage) }).await
     }
 
     async fn list_shards(&self, request: Request<v1::ListShardsRequest>) -> Answer<v1::ListShardsResponse> {

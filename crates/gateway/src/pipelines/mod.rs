@@ -114,7 +114,7 @@ impl Gateway {
         }
         let mut status = PipelineStatus { problems, activity, lag_ms: 0 };
         match self.as_server("DescribeGroup")?.describe_group(&definition.source, &definition.group()).await {
-            Ok(group) => status.lag_ms = group.shards.values().map(|shard| shard.lag_ms).max().unwrap_or(0),
+            Ok(group) => status.lag_ms = group.lag_ms(),
             Err(error) => status.problems.insert(0, format!("its source cannot be read: {error}")),
         }
         Ok(status)
@@ -262,7 +262,7 @@ impl Gateway {
 
 impl Shared {
     /// With the revision of their space.
-    async fn definitions(&self) -> Result<(u64, Vec<Definition>)> {
+    pub(crate) async fn definitions(&self) -> Result<(u64, Vec<Definition>)> {
         let table = self.table(Space::Pipelines, "").await?;
         Ok((table.revision, table.items.iter().map(|(_, item)| decode(item)).collect::<Result<_>>()?))
     }

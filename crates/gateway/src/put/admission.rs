@@ -11,7 +11,7 @@ use tristream_model::{Error, Result};
 use super::PutRequest;
 use super::pending::Needs;
 use crate::directory::Routes;
-use crate::{Gateway, deadline};
+use crate::{Gateway, PATIENCE};
 
 /// What a record in flight costs beyond its bytes.
 const RECORD_OVERHEAD_BYTES: usize = 64;
@@ -23,10 +23,14 @@ pub(super) struct Admitted {
     pub needs: Needs,
     pub permit: OwnedSemaphorePermit,
     pub deadline: Instant,
+    pub began: Instant,
+    /// Of the keys and data.
+    pub bytes: usize,
 }
 
 pub(super) async fn admit(gateway: &Gateway, request: PutRequest) -> Result<Admitted> {
-    let (shared, deadline) = (&gateway.shared, deadline());
+    let (shared, began) = (&gateway.shared, Instant::now());
+    let deadline = began + PATIENCE;
     let bytes: usize = request.records.iter().map(|record| record.view().size()).sum();
     let needs = Needs::of(&request.records)?;
     let mut routes = gateway.cached_routes(Right::Write, &request.stream, deadline).await?;
@@ -39,5 +43,5 @@ pub(super) async fn admit(gateway: &Gateway, request: PutRequest) -> Result<Admi
     // No deadline: those who hold the budget have one, and overload is meant to slow callers down.
     let permit = shared.put_budget.clone().acquire_many_owned(cost as u32).await;
     let permit = permit.map_err(|_| Error::unavailable("the gateway is stopping"))?;
-    Ok(Admitted { request, routes, needs, permit, deadline: crate::deadline() })
+    Ok(Admitted { request, routes, needs, permit, deadline: crate::deadline(), began, bytes })
 }

@@ -68,6 +68,8 @@ pub struct PutResults {
     pub stream: Arc<Stream>,
     /// In the order of the request.
     pub records: Vec<Result<SequenceNumber, Arc<Failure>>>,
+    /// The keys and data of those that are stored.
+    pub stored_bytes: u64,
 }
 
 impl Gateway {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 use tristream_model::batch::{Batch, RecordView};
 use tristream_model::dedup::{CALLER_WINDOW_MS, Objection, REMEMBERED_REQUESTS, Stamp};
 use tristream_model::limits::{check_key, check_record_size};
@@ -12,8 +13,9 @@ use tristream_model::stream::Stream;
 use tristream_model::{Error, ErrorKind, GroupId, Members, Result, SequenceNumber, ShardId};
 use tristream_node::messages::{PutOutcome, Refusal, Rejection};
 
+use super::admission::Admitted;
 use super::wave::Load;
-use super::{Failure, NewRecord, PutResults};
+use super::{Failure, NewRecord, PutRequest, PutResults};
 use crate::{outcome_unknown, unavailable};
 
 /// Why a batch is still not stored.
@@ -67,10 +69,19 @@ pub(super) struct Part {
     batch: Batch,
 }
 
+impl Part {
+    pub fn len(&self) -> usize {
+        self.batch.members.len()
+    }
+}
+
 pub(super) struct Pending {
     pub stamp: Stamp,
     pub needs: Needs,
     pub bytes: usize,
+    pub began: Instant,
+    /// The keys and data of the records that have not been given up.
+    kept_bytes: usize,
     /// Its share of the gateway's memory.
     pub permit: Option<OwnedSemaphorePermit>,
     /// The records for the next wave, and their numbers in the request.
@@ -83,8 +94,11 @@ pub(super) struct Pending {
 }
 
 impl Pending {
-    pub fn new(stamp: Stamp, records: Vec<NewRecord>, needs: Needs, permit: OwnedSemaphorePermit) -> Self {
+    pub fn new(stamp: Stamp, admitted: Admitted) -> Self {
+        let Admitted { request: PutRequest { records, .. }, needs, permit, began, bytes, .. } = admitted;
         Self {
+            began,
+            kept_bytes: bytes,
             stamp,
             needs,
             bytes: permit.num_permits(),
@@ -108,6 +122,10 @@ impl Pending {
 
     pub fn has_written(&self) -> bool {
         !self.in_doubt.is_empty() || self.results.iter().any(|result| matches!(result, Some(Ok(_))))
+    }
+
+    pub fn len(&self) -> usize {
+        self.results.len()
     }
 
     pub fn has_failed(&self) -> bool {
@@ -162,6 +180,7 @@ impl Pending {
                 Setback::Refused(refusal) => unavailable(shard, refusal),
                 Setback::Rejected(rejection) => rejected(&shard, rejection, stream),
             };
+            self.kept_bytes -= part.batch.records().map(|(_, record)| record.size()).sum::<usize>();
             let failure = Arc::new(Failure { shard: part.shard, error });
             part.batch.members.iter().for_each(|number| self.results[number] = Some(Err(failure.clone())));
         }
@@ -186,7 +205,7 @@ impl Pending {
     pub fn into_results(self, stream: Arc<Stream>) -> PutResults {
         let mut records = Vec::with_capacity(self.results.len());
         records.extend(self.results.into_iter().flatten());
-        PutResults { stream, records }
+        PutResults { stream, records, stored_bytes: self.kept_bytes as u64 }
     }
 }
 

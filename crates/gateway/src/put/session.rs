@@ -105,15 +105,14 @@ impl<T> Session<T> {
 
     /// Stamps the request, and sends it now or with the next wave.
     pub fn push(&mut self, admitted: Admitted, tag: T) -> Result<(), (T, Error)> {
-        let Admitted { request, needs, permit, deadline, .. } = admitted;
-        let stamp = match self.stamp(&request) {
-            Ok(stamp) => Stamp { invocation: request.invocation, ..stamp },
+        let stamp = match self.stamp(&admitted.request) {
+            Ok(stamp) => Stamp { invocation: admitted.request.invocation, ..stamp },
             Err(error) => return Err((tag, error)),
         };
         if self.queue.is_empty() {
-            self.deadline = deadline;
+            self.deadline = admitted.deadline;
         }
-        let pending = Pending::new(stamp, request.records, needs, permit);
+        let pending = Pending::new(stamp, admitted);
         self.queued_bytes += pending.bytes;
         self.queue.push_back((tag, pending));
         self.send();
@@ -187,7 +186,7 @@ impl<T> Session<T> {
             ChainLink { chain: self.chain, number: std::mem::replace(length, *length + 1) }
         });
         let put = Request::Put(
-            self.routes.target(load.group),
+            self.routes.target(load.group, self.gateway.request_id()),
             Put { link, batches, records: Payload::new(load.records.clone()) },
         );
         let call = self.gateway.shared.cluster.call_leader(load.group, put);
@@ -229,6 +228,19 @@ impl<T> Session<T> {
 
     /// Makes one attempt at the oldest request, and returns its results if they are final.
     pub async fn step(&mut self) -> Option<(T, Result<PutResults>)> {
+        let (records, began) = self.queue.front().map(|(_, oldest)| (oldest.len(), oldest.began))?;
+        let (tag, outcome) = self.attempt().await?;
+        let operation = self.gateway.operation();
+        self.routes.meters.put(operation, records, began.elapsed(), &outcome);
+        // The reply is a success, so the client port does not see these.
+        let mut failures = outcome.iter().flat_map(|results| &results.records).filter_map(|it| it.as_ref().err());
+        if let Some(failure) = failures.find(|failure| failure.error.kind.is_fault()).filter(|_| records > 1) {
+            self.gateway.shared.faults.note(self.gateway.request_id(), operation, &failure.error);
+        }
+        Some((tag, outcome))
+    }
+
+    async fn attempt(&mut self) -> Option<(T, Result<PutResults>)> {
         self.collect_oldest().await;
         if !self.queue.front()?.1.set_back.is_empty()
             && let Err(error) = Box::pin(self.recover()).await
@@ -266,6 +278,7 @@ impl<T> Session<T> {
         oldest.give_up(&stream, |pending, part, setback| match setback {
             Setback::Rejected(Rejection::Throttled { retry_after, next_record_bytes }) => {
                 routes.throttled.lock().insert(part.group, (Instant::now() + *retry_after, *next_record_bytes));
+                routes.meters.writes_throttled(part.shard, part.len());
                 // An earlier attempt may yet arrive, so "nothing was written" cannot be said.
                 style == Style::OneCall && !pending.is_in_doubt(part)
             }

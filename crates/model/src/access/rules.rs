@@ -89,6 +89,7 @@ pub const RULES: &[Rule] = rules! {
     Need::AnyKey =>
         ListStreams, DescribeLimits, DescribeAccountSettings, GetCallerIdentity, NewProducer, ServerReflectionInfo,
         ListPipelines, ListDeliveryStreams, ListEventSourceMappings, ListTables, PutMetricData,
+        ListMetrics, GetMetricStatistics, GetMetricData, GetUsage,
         // Discovery reads a stream, and checks that right as GetRecords does.
         ListApplications, DiscoverInputSchema;
     Need::Cluster(Read) => ClusterStatus, Metrics;

@@ -204,3 +204,21 @@ fn a_cluster_grows_from_one_node_to_six_and_back_to_three() {
     (1..=3).for_each(|number| script.run(Command::RemoveNode(number << 16)).unwrap());
     assert_eq!(script.rebalance(), [(120, 40); 3]);
 }
+
+#[test]
+fn shard_time_follows_resharding_and_outlives_expired_shards() {
+    use crate::usage::shard_ms;
+
+    let mut script = Script::with_stream(2);
+    let began_ms = script.now_ms;
+    for count in [4, 3] {
+        script.now_ms += 1_000;
+        script.on_stream(StreamCommand::SetShardCount(count)).unwrap();
+        script.finish_resharding();
+    }
+    let mut stream = Stream::clone(&script.stream());
+    let used = |stream: &Stream, from_ms, to_ms| shard_ms(stream, began_ms + from_ms, began_ms + to_ms);
+    assert_eq!([used(&stream, 0, 3_000), used(&stream, 500, 1_500)], [2_000 + 4_000 + 3_000, 1_000 + 2_000]);
+    stream.shards.retain(|shard| shard.closed_ms().is_none_or(|closed_ms| closed_ms > began_ms + 1_000));
+    assert_eq!([used(&stream, 1_000, 3_000), used(&stream, 0, 1_000)], [4_000 + 3_000, 4_000]);
+}

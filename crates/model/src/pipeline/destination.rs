@@ -70,6 +70,17 @@ pub struct HttpEndpoint {
 }
 
 impl Destination {
+    /// Its name in metrics. A folder counts as S3.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Objects { .. } => "s3",
+            Self::Search(_) => "opensearch",
+            Self::Http(_) => "http",
+            Self::Warehouse(Warehouse { dialect: Dialect::Postgres, .. }) => "postgresql",
+            Self::Warehouse(_) => "redshift",
+        }
+    }
+
     pub(super) fn search(section: &mut Section) -> Result<Self> {
         if section.text("DomainARN")?.is_some() {
             return Err(section.refuse("DomainARN", "is not supported; give the ClusterEndpoint"));

@@ -49,7 +49,7 @@ impl Cluster {
 
     pub fn follow_keyring(self: &Arc<Self>) {
         let cluster = self.clone();
-        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(async move {
+        self.spawn(async move {
             loop {
                 let Ok(keyring) = cluster.current_keyring(Instant::now() + CONFIRM_EVERY).await else {
                     continue;
@@ -58,6 +58,6 @@ impl Cluster {
                     .call_leader(CONTROL_GROUP, Request::AwaitKeyring { known: keyring.revision, wait: CONFIRM_EVERY })
                     .await;
             }
-        }));
+        });
     }
 }

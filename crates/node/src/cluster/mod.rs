@@ -3,16 +3,18 @@
 mod keyring;
 mod links;
 mod news;
+mod reports;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use futures::future::{Either, ready};
+use futures::future::{Either, join_all, ready};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
+use tristream_metrics::Meters;
 use tristream_model::access::Keyring;
 use tristream_model::load::ShardLoad;
 use tristream_model::placement::{Placement, ReplicaId, Seating, node_of};
@@ -74,6 +76,8 @@ pub struct Cluster {
     pub(crate) redial: Notify,
     identity: Mutex<Option<Identity>>,
     keyring: watch::Sender<Option<Arc<Keyring>>>,
+    /// This process's counters.
+    pub meters: Arc<Meters>,
     pub(crate) stopped: CancellationToken,
 }
 
@@ -92,6 +96,7 @@ impl Cluster {
             redial: Notify::new(),
             identity: Mutex::new(None),
             keyring: watch::Sender::new(None),
+            meters: Arc::default(),
             stopped: CancellationToken::new(),
         });
         cluster.learn_seating(&Arc::new(seating));
@@ -310,6 +315,22 @@ impl Cluster {
             }
         }
         Ok(loads)
+    }
+
+    /// The replies of the nodes that are up and answer within `wait`.
+    pub async fn ask_all(&self, wait: Duration, request: impl Fn() -> Request) -> Vec<Reply> {
+        let calls = self.nodes_up().into_iter().map(|node| timeout(wait, self.call(node, request())));
+        join_all(calls).await.into_iter().flatten().flatten().collect()
+    }
+
+    /// This process's node, unless it is a gateway with no disk.
+    pub fn own_id(&self) -> Option<NodeId> {
+        self.own_id
+    }
+
+    /// Runs a task until [`Cluster::stop`].
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
 
     /// Closes all links.

@@ -4,7 +4,6 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::join_all;
 use tristream_model::access::{Rule, Subject, authorise};
 use tristream_model::catalog::{Command, NewStream, Proposed, StreamCommand};
 use tristream_model::stream::{Mode, Stream};
@@ -40,9 +39,7 @@ impl Core {
         let revision = self.commit(request, command).await?;
         let stream = name.and_then(|name| self.catalog().streams.get(name.as_str()).cloned());
         // Nodes notice a gateway's stale description only once they have applied the change themselves.
-        let spreading =
-            self.cluster.nodes_up().into_iter().map(|node| self.cluster.call(node, Request::AwaitCatalog { revision }));
-        let _ = tokio::time::timeout(SPREAD_WAIT, join_all(spreading)).await;
+        self.cluster.ask_all(SPREAD_WAIT, || Request::AwaitCatalog { revision }).await;
         Ok(stream.map_or(Reply::Done, Reply::Stream))
     }
 
@@ -110,6 +107,7 @@ impl Core {
             Query::Groups(stream) => {
                 Reply::Groups(catalog.board.groups_of(stream).map(|(key, it)| (key.name.clone(), it.clone())).collect())
             }
+            Query::GroupKeys => Reply::GroupKeys(catalog.board.groups().map(|(key, _)| key.clone()).collect()),
             Query::Group(key) => board::describe_group(&catalog.board, &key),
             Query::Items(keys) => board::items(&catalog.board, keys),
             Query::ItemsFrom(key) => board::items_from(&catalog.board, key),

@@ -5,6 +5,7 @@ pub(crate) mod checkpoints;
 mod elections;
 mod founding;
 mod health;
+pub(crate) mod history;
 mod hosting;
 pub(crate) mod leading;
 mod listening;
@@ -23,6 +24,7 @@ use crate::replica::{Replica, Role, settle_doubt};
 
 /// Takes the node from an open folder to full service.
 pub(crate) async fn run(node: Arc<Core>, peering: Option<Peering>) -> Result<(), NodeError> {
+    node.spawn(history::run(node.clone()).map(Ok));
     let contacts = peering.map(|Peering { join, advertise, network, incoming, .. }| {
         node.spawn(listening::run(node.clone(), incoming).map(Ok));
         founding::Contacts { network, join, advertise }

@@ -22,7 +22,8 @@ const PART_BYTES: usize = 104;
 pub(super) enum Header {
     /// Batches that were waiting at the leader together. The log holds only accepted records.
     /// They may be compressed as one block, and then sealed as one message under the stream's data key.
-    Records { parts: Vec<Part>, compressed: bool, encrypted: bool },
+    /// `total_bytes` counts the keys and data of all of the shard's records up to the last of these.
+    Records { parts: Vec<Part>, total_bytes: u64, compressed: bool, encrypted: bool },
     /// No record follows.
     Seal,
     /// What the shard takes over from its parents.
@@ -65,11 +66,12 @@ pub(super) struct Cipher {
 pub(super) fn encode_records(
     parts: Vec<Part>,
     pieces: Vec<Bytes>,
+    total_bytes: u64,
     compressor: &mut Compressor,
     cipher: Option<&Cipher>,
 ) -> Result<Body, Error> {
     let block = compressor.compress(&pieces);
-    let header = Header::Records { parts, compressed: block.is_some(), encrypted: cipher.is_some() };
+    let header = Header::Records { parts, total_bytes, compressed: block.is_some(), encrypted: cipher.is_some() };
     let pieces = block.map_or(pieces, |block| vec![block]);
     let Some(Cipher { key, shard }) = cipher else { return Ok(header.encode(pieces)) };
     Ok(header.encode([key.seal(&shard.0.to_le_bytes(), pieces.iter().map(|piece| &piece[..]))?.into()]))
@@ -80,6 +82,7 @@ pub(super) struct StoredRecords<'a> {
     body: &'a Body,
     start: usize,
     parts: Vec<Part>,
+    pub total_bytes: u64,
     compressed: bool,
     pub encrypted: bool,
 }
@@ -88,11 +91,11 @@ impl<'a> StoredRecords<'a> {
     pub fn of(entry: &'a Entry) -> io::Result<Self> {
         let body = &entry.body;
         if entry.kind == EntryKind::Normal
-            && let (Header::Records { parts, compressed, encrypted }, start) = Header::decode(body)?
+            && let (Header::Records { parts, total_bytes, compressed, encrypted }, start) = Header::decode(body)?
         {
-            return Ok(Self { body, start, parts, compressed, encrypted });
+            return Ok(Self { body, start, parts, total_bytes, compressed, encrypted });
         }
-        Ok(Self { body, start: 0, parts: Vec::new(), compressed: false, encrypted: false })
+        Ok(Self { body, start: 0, parts: Vec::new(), total_bytes: 0, compressed: false, encrypted: false })
     }
 
     pub fn count(&self) -> usize {

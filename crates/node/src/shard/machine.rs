@@ -28,6 +28,15 @@ pub(crate) struct Contents {
     pub expired_ms: u64,
     pub seal_index: Option<u64>,
     pub opened: bool,
+    /// The keys and data of every record so far, and of those that retention has cut off.
+    pub total_bytes: u64,
+    expired_bytes: u64,
+}
+
+impl Contents {
+    pub fn retained_bytes(&self) -> u64 {
+        self.total_bytes.saturating_sub(self.expired_bytes)
+    }
 }
 
 /// The whole state, as a checkpoint keeps it.
@@ -50,7 +59,8 @@ impl Applied {
         let contents = &mut self.contents;
         contents.last_time_ms = contents.last_time_ms.max(proposal.time_ms);
         match Header::decode(&proposal.body)?.0 {
-            Header::Records { parts, .. } => {
+            Header::Records { parts, total_bytes, .. } => {
+                contents.total_bytes = total_bytes;
                 let mut offset = 0;
                 for part in parts {
                     let receipt = Receipt { shard, index, offset, members: part.members };
@@ -87,10 +97,11 @@ impl ShardMachine {
     }
 
     /// Has the next snapshot taken at `cut`, an applied entry whose last record ends at `end`.
-    pub fn set_cut(&self, cut: LogId, end: Position, time_ms: u64) {
+    pub fn set_cut(&self, cut: LogId, end: Position, time_ms: u64, total_bytes: u64) {
         let mut state = self.state();
         if state.cut < Some(cut) {
             (state.cut, state.contents.expired_end, state.contents.expired_ms) = (Some(cut), end, time_ms);
+            state.contents.expired_bytes = state.contents.expired_bytes.max(total_bytes);
             let outdated = state.memberships.iter().rposition(|stored| *stored.log_id() <= Some(cut));
             state.memberships.drain(..outdated.unwrap_or(0));
         }
@@ -132,6 +143,7 @@ impl Machine for ShardMachine {
         let contents = Contents {
             ledger: now.ledger.as_of(self.shard, cut.index),
             records_end: now.expired_end,
+            total_bytes: now.expired_bytes,
             // A cut is at a record, so it lies after the opening and before the seal.
             seal_index: None,
             ..*now

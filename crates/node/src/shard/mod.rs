@@ -8,10 +8,12 @@ mod reading;
 mod retention;
 mod round;
 mod sequencer;
+mod tally;
 
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tristream_metrics::Meter;
 use tristream_model::load::LoadMeter;
 use tristream_model::stream::Stream;
 use tristream_model::throttle::ReadAccount;
@@ -35,6 +37,8 @@ pub(crate) struct ShardReplica {
     read_account: Mutex<ReadAccount>,
     queue: Mutex<sequencer::Queue>,
     cipher: OnceLock<Box<Cipher>>,
+    /// Its stream's.
+    meter: OnceLock<Meter>,
 }
 
 impl ShardReplica {
@@ -48,6 +52,7 @@ impl ShardReplica {
             read_account: Mutex::default(),
             queue: Mutex::default(),
             cipher: OnceLock::new(),
+            meter: OnceLock::new(),
         }
     }
 

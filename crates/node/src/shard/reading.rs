@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tristream_model::batch::Records;
 use tristream_model::stream::Stream;
-use tristream_model::{Error, ErrorKind, Position};
+use tristream_model::{Error, ErrorKind, Position, RequestId};
 use tristream_raft_log::{Entry, ReadError};
 
 use super::ShardReplica;
@@ -28,7 +28,7 @@ struct Filling {
 }
 
 impl ShardReplica {
-    pub async fn read(&self, node: &Core, stream: &Stream, read: Read) -> Result<Page, Refusal> {
+    pub async fn read(&self, node: &Core, stream: &Stream, read: Read, request: RequestId) -> Result<Page, Refusal> {
         let limits = stream.rate_limits().filter(|_| read.metered);
         if let Some(scale) = limits {
             self.replica.role.leads_in().ok_or(Refusal::NotLeader)?;
@@ -50,9 +50,10 @@ impl ShardReplica {
         let cipher = stream.data_key.as_ref().map(|_| self.cipher(node, stream)).transpose()?;
         let _turn = node.page_turns.acquire().await;
         let Filling { mut page, bytes, .. } = self.fill(read, horizon_ms, cipher).await.map_err(|error| {
-            tracing::error!(stream = %self.stream, shard = %self.id, %error, "cannot read a shard");
+            tracing::error!(%request, stream = %self.stream, shard = %self.id, %error, "cannot read a shard");
             Refusal::Busy
         })?;
+        page.bytes = bytes as u64;
         if page.next < page.tip {
             let newest_read = page.runs.last().map(|run| run.time_ms);
             page.lag_ms = newest_read.map_or(0, |time_ms| node.cluster.now_ms().saturating_sub(time_ms)).max(1);

@@ -22,16 +22,16 @@ impl ShardReplica {
         // Cutting only at a record lets a reader learn exactly whether it missed any.
         for index in (log.first_index()..first_retained.min(records_end.index + 1)).rev() {
             let Some(id) = log.id_at(index) else { break };
-            let (count, time_ms) = match log.read(index..index + 1, 0).await {
+            let (count, time_ms, total_bytes) = match log.read(index..index + 1, 0).await {
                 // An expired entry is not worth repairing, and the other zones may have cut it off already.
-                Err(ReadError::Damaged(_)) => (MORE_THAN_AN_ENTRY_HOLDS, horizon_ms),
+                Err(ReadError::Damaged(_)) => (MORE_THAN_AN_ENTRY_HOLDS, horizon_ms, 0),
                 read => match read?.first() {
-                    Some(entry) => (StoredRecords::of(entry)?.count(), entry.time_ms),
+                    Some(entry) => StoredRecords::of(entry).map(|it| (it.count(), entry.time_ms, it.total_bytes))?,
                     None => continue,
                 },
             };
             if count > 0 {
-                self.machine.set_cut(log_id(id), Position::before_record(index, count as u32), time_ms);
+                self.machine.set_cut(log_id(id), Position::before_record(index, count as u32), time_ms, total_bytes);
                 return self.replica.raft.trigger().snapshot().await.map_err(io::Error::other);
             }
         }

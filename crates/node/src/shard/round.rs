@@ -1,16 +1,19 @@
 //! One round of a shard's leader: the entries that it proposes, and the callers who wait for them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tristream_model::dedup::{Receipt, Stamp};
+use tristream_model::stream::Stream;
 use tristream_model::{Error, Members, ShardId};
 use tristream_raft_log::raft::Proposal;
 
 use super::admission::Span;
 use super::compression::Compressor;
 use super::entry::{Cipher, Part, encode_records};
+use super::tally::Tally;
 use crate::messages::{Answer, PutOutcome, Refusal, Reply};
 
 const ENTRY_BYTES: usize = 1 << 20;
@@ -26,6 +29,11 @@ pub(super) struct Round {
     pub callers: Vec<(Caller, Vec<PutOutcome>, OwnedSemaphorePermit)>,
     /// It refuses something that a newer leader, unknown to us, might have stored.
     pub needs_confirming: bool,
+    pub tally: Tally,
+    /// As the newest put knew it.
+    pub stream: Option<Arc<Stream>>,
+    /// The shard's [`Contents::total_bytes`](super::machine::Contents::total_bytes) before the round.
+    pub earlier_bytes: u64,
 }
 
 #[derive(Default)]
@@ -34,6 +42,7 @@ struct Draft {
     pieces: Vec<(Bytes, Range<usize>)>,
     bytes: usize,
     records: u32,
+    total_bytes: u64,
 }
 
 impl Round {
@@ -45,6 +54,8 @@ impl Round {
         }
         let last = self.entries.len() - 1;
         let entry = &mut self.entries[last];
+        self.tally.add(&span);
+        entry.total_bytes = self.earlier_bytes + self.tally.bytes;
         match entry.pieces.last_mut() {
             Some((buffer, range)) if buffer.as_ptr() == span.of.as_ptr() && range.end == span.range.start => {
                 range.end = span.range.end
@@ -63,9 +74,9 @@ impl Round {
         compressor: &mut Compressor,
         cipher: Option<&Cipher>,
     ) -> Result<Vec<Proposal>, Error> {
-        let propose = |Draft { parts, pieces, .. }| {
+        let propose = |Draft { parts, pieces, total_bytes, .. }| {
             let pieces = pieces.into_iter().map(|(buffer, range)| buffer.slice(range)).collect();
-            Ok(Proposal { time_ms, body: encode_records(parts, pieces, compressor, cipher)? })
+            Ok(Proposal { time_ms, body: encode_records(parts, pieces, total_bytes, compressor, cipher)? })
         };
         self.entries.drain(..).map(propose).collect()
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tristream_model::stream::Stream;
 use tristream_raft_log::raft::Proposal;
 
 use super::ShardReplica;
@@ -28,7 +29,7 @@ pub(crate) enum Job {
     /// The permit is the batch's share of the node's memory.
     Put {
         put: Put,
-        rate_limits: Option<f64>,
+        stream: Arc<Stream>,
         permit: OwnedSemaphorePermit,
     },
     Seal,
@@ -138,6 +139,9 @@ impl Sequencer {
                 }
             };
             let committed = self.await_commit(shard, committing, || round.answer(&Err(Refusal::Lost))).await;
+            if let (Ok(_), Some(stream)) = (&committed, &round.stream) {
+                shard.count(node, stream, &round.tally);
+            }
             return round.answer(&committed);
         }
         let next = shard.queue.lock().waiting.pop_front_if(|(job, _)| !matches!(job, Job::Put { .. }));
@@ -165,9 +169,11 @@ impl Sequencer {
             (node.uptime(), node.cluster.is_disk_full(|| shard.replica.role.placed_replicas(&node.cluster.seating())));
         let (state, mut load) = (shard.machine.state(), shard.load.lock());
         let (mut round, now_ms) = (Round::default(), now.as_millis() as u64);
+        round.earlier_bytes = state.contents.total_bytes;
         for (job, caller) in jobs {
-            let Job::Put { put, rate_limits, permit } = job else { continue };
-            let conditions = Conditions { shard: shard.id, rate_limits, disk_full, now };
+            let Job::Put { put, stream, permit } = job else { continue };
+            let conditions = Conditions { shard: shard.id, rate_limits: stream.rate_limits(), disk_full, now };
+            round.stream = Some(stream);
             let outcomes = self.admission.decide(&put, &state.contents, conditions, |stamp, members, span| {
                 load.observe(&span.of[span.range.clone()], members.len(), now_ms, || fastrand::u64(..));
                 round.add(shard.id, stamp, members, span)

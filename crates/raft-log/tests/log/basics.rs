@@ -80,7 +80,7 @@ async fn readers_see_the_right_entries_while_segments_are_sealed_and_recycled() 
     futures::future::try_join_all(tasks).await.unwrap();
     log.flush().await.unwrap();
     let stats = log.stats();
-    assert!(stats.appended_bytes > 5_000_000 && stats.syncs > 0 && stats.available_bytes > 0, "{stats:?}");
+    assert!(stats.appended_bytes > 5_000_000 && stats.syncs.count() > 0 && stats.available_bytes > 0, "{stats:?}");
     log.close().await;
 }
 
