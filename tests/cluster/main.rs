@@ -12,6 +12,7 @@ mod failover;
 mod groups;
 mod growth;
 mod harness;
+mod observing;
 mod pipelines;
 mod pipes;
 mod producer;

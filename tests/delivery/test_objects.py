@@ -44,6 +44,17 @@ def test_a_batch_waits_for_its_interval_and_becomes_one_gzip_object(site, seawee
     assert len(objects) == 1 or not were_put_in_time
     assert re.fullmatch(rf"in/\d{{4}}(/\d\d){{3}}/{name}-1-\d{{4}}(-\d\d){{5}}-{UUID}\.gz", min(objects))
 
+    expected = {"IncomingBytes": 3, "IncomingRecords": 3, "IncomingPutRequests": 2, "ThrottledRecords": 0}
+    expected |= {"PutRecord.Bytes": 1, "PutRecord.Requests": 1}
+    expected |= {"PutRecordBatch.Bytes": 2, "PutRecordBatch.Records": 2, "PutRecordBatch.Requests": 1}
+    expected |= {"DeliveryToS3.Records": 3, "DeliveryToS3.Bytes": sum(map(len, objects.values()))}
+    expected |= {"DeliveryToS3.ObjectCount": len(objects), "DeliveryToS3.Success": len(objects)}
+    watch = site.watch(name)
+    watch.await_sums(expected)
+    assert watch.names() == {*expected, "PutRecord.Latency", "PutRecordBatch.Latency", "DeliveryToS3.DataFreshness"}
+    freshness = watch["DeliveryToS3.DataFreshness"]
+    assert freshness["Unit"] == "Seconds" and 4.9 < freshness["Maximum"] <= time.time() - began
+
 
 def test_a_full_buffer_does_not_wait_and_the_rest_does(site, stream):
     site.deliver(
@@ -128,6 +139,8 @@ def test_partition_keys_stay_data_and_a_record_without_one_blocks_nothing(site, 
     }
     failed = errors(objects, "errors/processing-failed/")
     assert set(failed) == set(bad) and '"who"' in failed[b'{"at": 0}']["errorMessage"]
+    site.watch(stream).await_sums({"PartitionCount": len(values), "PartitionCountExceeded": 0})
+    assert site.watch(stream)["JQProcessing.Duration"]["Unit"] == "Milliseconds"
 
 
 def test_more_partitions_than_one_checkpoint_lists_are_all_delivered(site, stream):
@@ -181,6 +194,8 @@ def test_pyarrow_reads_the_parquet_and_a_record_that_does_not_fit_leaves_no_trac
     assert rows_of(files) == [first, empty | {"id": 2, "grid": []}, empty | {"id": 3, "name": '{"a": 1}'}]
     failed = errors(files, "format-conversion-failed/")
     assert set(failed) == set(bad) and failed[bad[1]]["errorMessage"].startswith("small: ")
+    failures = {"FailedConversion.Records": 4, "FailedConversion.Bytes": len(b"".join(bad))}
+    site.watch(stream).await_sums(failures | {"SucceedConversion.Records": 2, "DeliveryToS3.Records": 2})
 
 
 def test_the_columns_may_come_from_a_glue_table(site, web, stream):
@@ -214,6 +229,13 @@ def test_a_transformation_keeps_drops_and_fails_records_and_the_backup_has_them_
     assert event["sourceKinesisStreamArn"] == sdk.arn(stream)
     assert event["records"][0]["kinesisRecordMetadata"]["sequenceNumber"] == stored["SequenceNumber"]
     eventually(lambda: site.describe("delivery", stream)["status"].items() >= {"delivered": 2, "failed": 2}.items())
+
+    expected = {"DataReadFromKinesisStream.Records": 5, "DataReadFromKinesisStream.Bytes": 23, "ThrottledGetRecords": 0}
+    expected |= {"SucceedProcessing.Records": 3, "SucceedProcessing.Bytes": 13, "ExecuteProcessing.Success": 2}
+    watch = site.watch(stream)
+    watch.await_sums(expected | {"BackupToS3.Records": 5, "BackupToS3.Success": 3, "DeliveryToS3.Records": 2})
+    assert watch["ExecuteProcessing.Duration"]["SampleCount"] == watch["ExecuteProcessing.Success"]["SampleCount"] == 4
+    assert {"KinesisMillisBehindLatest", "BackupToS3.DataFreshness", "BackupToS3.Bytes"} <= watch.names()
 
 
 def test_a_cloudwatch_logs_record_is_unpacked_and_split(site, name):
@@ -269,6 +291,8 @@ def test_a_destination_that_cannot_be_written_is_shown_and_loses_nothing(site, n
     site.await_problem(name, f"folder {name} cannot be written")
     described = site.firehose.describe_delivery_stream(DeliveryStreamName=name)["DeliveryStreamDescription"]
     assert "cannot be written" in described["FailureDescription"]["Details"]
+    site.watch(name).await_sums({"DeliveryToS3.Success": 0})
+    eventually(lambda: site.watch(name)["DeliveryToS3.DataFreshness"].get("Maximum"), pause=0.2)
 
     site.put_directly(name, numbered(3, start=3))
     (site.root / name).unlink()

@@ -33,6 +33,7 @@ def test_opensearch_gets_the_good_documents_and_the_error_output_the_bad(site, o
     assert set(failed) == set(bad) and "mapper_parsing_exception" in failed[bad[0]]["errorMessage"]
     assert any(b"".join(bad) in body for key, body in files.items() if key.startswith("2"))
     assert b"authorization: Basic " + base64.b64encode(b"indexer:p@ss") in relay.sent
+    site.watch(stream).await_sums({"DeliveryToAmazonOpenSearchService.Records": 2, "BackupToS3.Records": 6})
 
 
 def test_an_index_that_takes_no_writes_holds_its_documents_back(site, opensearch, name):
@@ -175,3 +176,5 @@ def test_what_an_endpoint_refuses_goes_to_the_error_output_and_its_key_does_not(
     assert sorted(lines(files, "2")) == [b"fine", b"large", b"wrong"]
     status = eventually(lambda: site.describe("delivery", name)["status"]["last_failure"])
     assert "not with" in status and "s3cret" not in f"{status} {files}"
+    delivered = {"Records": 1, "Bytes": 4, "Success": 1}
+    site.watch(name).await_sums({f"DeliveryToHttpEndpoint.{it}": total for it, total in delivered.items()})

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 from support import sdk
 from support.cluster import Cluster, eventually
+from support.metrics import Watch
 
 from .servers import PostgreSql
 
@@ -30,6 +31,10 @@ class Site(Cluster):
 
     def client(self, service: str) -> Any:
         return sdk.signing_client(self, service=service) if self.secured else sdk.client(self.url(), service)
+
+    def watch(self, name: str) -> Watch:
+        """A delivery stream's metrics."""
+        return Watch(self.client("cloudwatch"), "AWS/Firehose", DeliveryStreamName=name)
 
     def start(self, zones: str) -> None:
         with patch.dict(os.environ, self.settings):

@@ -51,6 +51,8 @@ impl ShardReplica {
             (Metric::IncomingRecords, tally.records),
             (Metric::PayloadUnits, tally.payload_units),
             (Metric::KibUnits, tally.kib_units),
+            // Prometheus sees no rise in a counter that first appears above 0.
+            (Metric::MisroutedRecords, 0),
         ];
         let meters = &node.cluster.meters;
         let meter = self.meter.get_or_init(|| meters.of(Subject::stream(&self.stream)));
