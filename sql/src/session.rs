@@ -48,6 +48,7 @@ pub fn new(script: &Script, memory_limit: usize, streaming: bool) -> Result<Sess
         .with_table_functions(Default::default())
         .with_table_factories(Default::default())
         .with_file_formats(Vec::new())
+        .with_analyzer_rule(Arc::new(crate::overflow::CheckOverflow))
         .with_optimizer_rules(rules)
         .with_config(config)
         .with_runtime_env(runtime.build_arc()?);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import shutil
 import subprocess
 
@@ -171,3 +172,82 @@ def test_sql_that_would_exhaust_the_stack_or_the_memory_is_refused(lab, name):
     assert "128 queries" in lab.refusal(" UNION ".join(["SELECT 1"] * 5000))
     assert "memory limit" in lab.refusal(f"SELECT lpad(k, 2000000000 * v) FROM {name}")
     assert lab.rows(f"SELECT v / 0.0 AS n FROM {name}") == [{"n": "inf"}]
+
+
+HUGE = 2**63 - 1
+
+
+def test_whole_numbers_are_right_or_refused_and_never_wrap(lab, name):
+    lab.stream(name, [{"v": HUGE}, {"v": HUGE}, {"v": -HUGE}])
+    assert lab.rows(f"SELECT sum(v), sum(DISTINCT v) AS once FROM {name} HAVING sum(v) > 0") == [
+        {f"sum({name}.v)": HUGE, "once": 0}
+    ]
+    assert lab.rows(f"SELECT v - 1 AS n, count(*) AS c FROM {name} WHERE v > 0 GROUP BY v - 1") == [{"n": HUGE - 1, "c": 2}]
+    exact = f"SELECT sum(CAST(v AS DECIMAL(38, 0))) AS n FROM {name} WHERE v > 0"
+    assert lab.rows(exact) == [{"n": 2 * HUGE}]
+    for query in [
+        "SELECT sum(v) FROM {} WHERE v > 0",
+        "SELECT sum(v) FROM {} GROUP BY v",
+        "SELECT sum(v) FROM {} WHERE v > 0 GROUP BY tumble(arrival_time, INTERVAL '1' DAY)",
+        "SELECT sum(v) OVER (PARTITION BY v), sum(v) OVER () FROM {}",
+        "SELECT (SELECT sum(v) FROM {} WHERE v > 0)",
+        "SELECT v + 1 FROM {}",
+        "SELECT -(v - 1) FROM {} WHERE v < 0",
+        "SELECT count(*) FROM {} WHERE v * 2 > 0",
+    ]:
+        assert "overflows" in lab.refusal(query.format(name)), query
+
+
+@pytest.mark.parametrize("records", [[{"Price": 1, "price": 2}], ["Price,price", "1,2"]])
+def test_names_that_differ_only_in_case_must_be_spelled_exactly(lab, name, records):
+    lab.stream(name, records)
+    assert lab.rows(f"SELECT Price, price FROM {name}") == [{"Price": 1, "price": 2}]
+    assert '"Price" or "price"' in lab.refusal(f"SELECT PRICE FROM {name}")
+    assert '"Price" or "price"' in lab.refusal("--follow", f"SELECT PRICE FROM {name}")
+    assert "only in case" in lab.refusal("--columns=PRICE TEXT", f"SELECT * FROM {name}")
+
+
+def test_a_spelling_that_comes_late_is_not_taken_for_an_earlier_one(lab, name):
+    lab.stream(name, [{"Price": 1}] * 5000 + [{"price": 2}])
+    assert lab.rows(f"SELECT sum(price) AS total FROM {name}") == [{"total": 2}]
+
+
+@pytest.mark.parametrize("titles", [["Sales"], ["Sales,,", ",,"]])
+def test_titles_above_a_header_are_no_rows(lab, name, titles):
+    lab.stream(name, [*titles, "id,city,price", "1,Oslo,2"])
+    ended = lab.run("sql", "--json", f"SELECT * FROM {name}")
+    assert (json.loads(ended.stdout), ended.stderr) == ({"id": 1, "city": "Oslo", "price": 2}, b"")
+
+
+def test_exit_codes_are_those_of_the_other_commands(lab, name):
+    absent = "--endpoint=https://127.0.0.1:1"
+    lab.stream(name, PEOPLE)
+    for arguments, code in [
+        ([f"-- a comment\nSELECT * FROM {name}"], 0),
+        (["SELECT * FROM missing"], 1),
+        (["--no-such-flag"], 2),
+        ([absent, f"SELECT * FROM {name}"], 3),
+        (["app", "list"], 0),
+        (["app", "describe", "missing"], 1),
+        (["app", "create", "x", "--no-such-flag"], 2),
+        (["app", "list", absent], 3),
+    ]:
+        assert lab.run("sql", *arguments).returncode == code, arguments
+    for arguments in [["app", "list", "--json"], ["--json", "app", "list"]]:
+        assert isinstance(json.loads(lab.output("sql", *arguments)), list)
+
+
+def test_no_record_can_give_a_terminal_orders(lab, name):
+    order = "\x1b[2J\x9b2J\u202e"
+    lab.stream(name, [f"n,{order}", f"1,x{order}"])
+    query = f"SELECT * FROM {name}"
+    for arguments in [["get", name], ["get", name, "--json"], *(["sql", *style, query] for style in [[], ["--json"], ["--csv"]])]:
+        screen, terminal = pty.openpty()
+        command = [os.environ["TRISTREAM_BINARY"], *arguments]
+        subprocess.run(command, env=lab.environment(), stdout=terminal, check=True, timeout=90)
+        shown = os.read(screen, 4096).decode()
+        os.close(screen)
+        os.close(terminal)
+        assert "2J" in shown and not set(shown) & set("\x1b\x9b\u202e"), arguments
+    assert order in lab.output("get", name)
+    assert len(lab.output("sql", f"SELECT repeat('x', 100000) AS long, n FROM {name}")) < 101_000

@@ -28,6 +28,17 @@ def test_late_unreadable_and_failing_records_go_to_the_error_stream_and_block_no
     assert errors == {json.dumps(bad[0]): "late"} | dict.fromkeys([*map(json.dumps, bad[1:]), "{broken"], "failed")
 
 
+def test_a_sum_that_overflows_is_a_failed_result_and_blocks_no_other(lab, name):
+    huge = 2**63 - 1
+    lab.stream(name, [{"t": at(second), "v": v} for second, v in [(1, huge), (2, huge), (200, huge), (999, 1)]])
+    windows = create(lab, name, f"SELECT sum(v) AS total FROM {name} GROUP BY {TUMBLE}")
+    sliding = create(lab, name + "s", f"SELECT sum(v) OVER (ORDER BY t RANGE INTERVAL '1' MINUTE PRECEDING) AS total FROM {name}")
+    for application, out, results in [(name, windows, 1), (name + "s", sliding, 2)]:
+        lab.await_counts(application, results=results, failed=1)
+        assert lab.await_records(out, results) == [{"total": huge}] * results
+        assert "overflows" in str(lab.await_records(f"sql.{application}", 1))
+
+
 def test_a_column_of_whole_numbers_takes_later_fractions(lab, name):
     out = create(lab, name, f"SELECT v FROM {lab.stream(name, [{'v': 1}])}")
     lab.put(name, [{"v": 2**53 + 1}, {"v": 1.5}])

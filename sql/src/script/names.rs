@@ -6,11 +6,14 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const MAX_PARTS: usize = 9;
 
-/// A name that `known` has in just that spelling keeps it. Others take that of `known`, or else the
-/// one in which the SQL first uses them.
+/// A name that `known` has in just that spelling keeps it, and so does one that `known` has in several others,
+/// which then matches none. Others take the spelling of `known`, or else the one in which the SQL first uses them.
 pub fn respell(tokens: Vec<TokenWithSpan>, known: &[&str]) -> Vec<TokenWithSpan> {
-    let mut spellings: HashMap<String, String> =
-        known.iter().rev().map(|it| (it.to_lowercase(), it.to_string())).collect();
+    let mut spellings = HashMap::<String, Option<String>>::new();
+    for name in known {
+        let only = spellings.entry(name.to_lowercase()).or_insert_with(|| Some(name.to_string()));
+        only.take_if(|other| other != name);
+    }
     let (mut respelled, mut rest) = (Vec::with_capacity(tokens.len()), &tokens[..]);
     while let Some(mut token) = rest.first().cloned() {
         let is_known = |(path, _): &(String, usize)| spellings.contains_key(&path.to_lowercase());
@@ -24,10 +27,11 @@ pub fn respell(tokens: Vec<TokenWithSpan>, known: &[&str]) -> Vec<TokenWithSpan>
             && !known.contains(&&*word.value)
         {
             let is_function = is_called && word.quote_style.is_none() && !is_created(&respelled);
-            word.value = match is_function {
-                true => word.value.to_lowercase(),
-                false => spellings.entry(word.value.to_lowercase()).or_insert_with(|| word.value.clone()).clone(),
-            };
+            if is_function {
+                word.value = word.value.to_lowercase();
+            } else if let Some(only) = spellings.entry(word.value.to_lowercase()).or_insert(Some(word.value.clone())) {
+                word.value.clone_from(only);
+            }
         }
         respelled.push(token);
         rest = &rest[used..];

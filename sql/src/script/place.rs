@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Location;
@@ -42,6 +43,20 @@ impl From<DataFusionError> for Mistake {
             message =
                 "a window needs a timestamp with no zone; for a number, use to_timestamp() or to_timestamp_millis()"
                     .into();
+        }
+        if let DataFusionError::SchemaError(cause, _) = error.find_root()
+            && let SchemaError::FieldNotFound { field, valid_fields } = &**cause
+        {
+            let alike =
+                valid_fields.iter().map(|it| &it.name).filter(|it| it.to_lowercase() == field.name.to_lowercase());
+            let alike: Vec<_> = alike.filter(|it| **it != field.name).map(|it| format!("{it:?}")).collect();
+            if !alike.is_empty() {
+                message = format!(
+                    "several names differ from {:?} only in case; spell it as {}",
+                    field.name,
+                    alike.join(" or ")
+                );
+            }
         }
         Self { place: place.filter(|(line, _)| *line > 0), message }
     }

@@ -126,11 +126,14 @@ fn read_fields(
     parts: &[&Part],
     row: &mut [Value],
 ) -> Result<bool, String> {
+    if format.is_heading(fields) {
+        return Ok(false);
+    }
     if fields.len() != width {
         return Err(format!("it has {} CSV fields, and the table has {width}", fields.len()));
     }
     // Spreadsheets save their empty rows as separators alone.
-    if format.is_header(fields) || fields.iter().all(|field| field.is_empty()) {
+    if fields.iter().all(|field| field.is_empty()) {
         return Ok(false);
     }
     for (part, value) in parts.iter().zip(row) {

@@ -1,6 +1,6 @@
 //! Finds a stream's layout, from its records and from what the user declares.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use datafusion::sql::sqlparser::ast::ColumnDef;
 use futures::{StreamExt, TryStreamExt};
@@ -56,7 +56,9 @@ impl Declaration {
         let is_headless = matches!(&layout.format, Format::Csv { header, .. } if header.is_empty());
         for (at, (name, kind)) in self.columns.iter().enumerate() {
             let exact = layout.columns.iter().position(|it| it.name == *name);
-            let found = exact.or_else(|| layout.columns.iter().position(|it| it.name.eq_ignore_ascii_case(name)));
+            let mut alike = (0..layout.columns.len()).filter(|at| layout.columns[*at].name.eq_ignore_ascii_case(name));
+            let found = exact.or_else(|| alike.next());
+            ensure!(exact.is_some() || alike.next().is_none(), "several columns differ from {name:?} only in case");
             match found.or(Some(at).filter(|at| is_headless && *at < layout.columns.len())) {
                 Some(at) => {
                     let column = &mut layout.columns[at];

@@ -90,7 +90,13 @@ impl Table {
     /// Whether further records could change what the SQL's names mean, with no sign of it in a scan.
     pub fn needs_survey(&self, sql: &Text) -> bool {
         let may_be_a_member = self.layout.format == Format::Json && sql.mentions("data");
-        may_be_a_member || self.unseen_in(sql).is_some()
+        let is_respelled = |word: &str| {
+            let parts = || self.layout.columns.iter().flat_map(|it| it.name.split('.').chain([&*it.name]));
+            !parts().any(|name| name == word) && parts().any(|name| name.eq_ignore_ascii_case(word))
+        };
+        // A later record may have the member in the spelling that the SQL uses.
+        let may_have_a_twin = self.layout.format == Format::Json && sql.words().any(is_respelled);
+        may_be_a_member || may_have_a_twin || self.unseen_in(sql).is_some()
     }
 
     /// Whether the SQL names a column of the payload that is called as the arrival time is.

@@ -73,7 +73,12 @@ struct RecordColumn {
 
 impl Schema {
     pub fn layout(self) -> Result<Layout> {
-        let csv = |separator| Format::Csv { separator, header: Vec::new(), fields: self.record_columns.len() };
+        let csv = |separator| Format::Csv {
+            separator,
+            titles: Vec::new(),
+            header: Vec::new(),
+            fields: self.record_columns.len(),
+        };
         let format = match (&self.record_format.kind, &self.record_format.mapping_parameters) {
             (FormatType::Json, None) => Format::Json,
             (FormatType::Json, Some(Parameters::Json { record_row_path })) if record_row_path == "$" => Format::Json,

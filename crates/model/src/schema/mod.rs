@@ -1,7 +1,9 @@
 //! How records become rows: the layout of JSON or CSV payloads, and its inference from them.
 
+mod dialect;
 mod fields;
 mod survey;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -26,6 +28,8 @@ pub enum Format {
     Json,
     Csv {
         separator: u8,
+        /// The rows above the header, which are no data either.
+        titles: Vec<Vec<String>>,
         /// A row with these fields, in any letter case, is no data. Empty if there is no header.
         header: Vec<String>,
         fields: usize,

@@ -44,6 +44,26 @@ fn csv_is_the_same_whatever_its_separator_and_quoting() {
 }
 
 #[test]
+fn titles_above_the_header_name_no_column_and_are_no_data() {
+    for titles in
+        [&["Sales"][..], &["Sales,,", ",,"], &["Sales", "of March"], &["Sales,March,"], &["Printed,2026-01-31,"]]
+    {
+        let layout = layout(&[titles, &["id,name,price", "1,a,1.5", "2,b,2"]].concat());
+        assert_eq!(kinds(&layout), [("id", Kind::Int), ("name", Kind::Text), ("price", Kind::Float)], "{titles:?}");
+        assert!(titles.iter().all(|title| layout.format.is_heading(&title.split(',').collect::<Vec<_>>())));
+    }
+    assert_eq!(kinds(&layout(&["People,", "name,city", "Ann,Oslo"])), [("name", Kind::Text), ("city", Kind::Text)]);
+}
+
+#[test]
+fn a_short_header_or_first_row_is_no_title() {
+    assert_eq!(kinds(&layout(&["name,city,", "Ann,Oslo,x", "Bob,Rome,y"])).len(), 3);
+    assert!(!layout(&["name,city,", "Ann,Oslo,x", "Bob,Rome,y"]).format.is_heading(&["Ann", "Oslo", "x"]));
+    assert_eq!(kinds(&layout(&["name,n,", "a,1,", "b,2,x"]))[..2], [("name", Kind::Text), ("n", Kind::Int)]);
+    assert!(!layout(&["a,", "b,1", "c,2"]).format.is_heading(&["a", ""]));
+}
+
+#[test]
 fn dates_and_numbers_are_read_as_they_are_spelled_or_called_ambiguous() {
     let date = Value::Date(31);
     for values in [["1970-02-01"; 2], ["1970/02/01"; 2], ["1 Feb 1970"; 2], ["February 1, 1970"; 2], ["01.02.1970"; 2]]
