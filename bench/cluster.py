@@ -72,9 +72,7 @@ class Cluster:
         founders = ",".join(f"127.0.0.1:{port}" for port in PEER_PORTS)
         place = f"--listen {ADDRESSES[zone]} --zone {'abc'[zone]} --peer-listen 127.0.0.1:{PEER_PORTS[zone]}"
         files = ["--data-dir", self.folder / f"{zone}", "--master-key-file", self.folder / "master.key", *self.secrets]
-        # As `tristream up` shares the cores.
-        env = {"TOKIO_WORKER_THREADS": -(-len(os.sched_getaffinity(0)) // 3)}
-        self.nodes[zone] = self.group.start(f"{zone}", BINARY, "serve", place, "--join", founders, *files, env=env)
+        self.nodes[zone] = self.group.start(f"{zone}", BINARY, "serve --share-cores", place, "--join", founders, *files)
 
     def wait_until_ready(self) -> None:
         for port in PORTS:

@@ -6,6 +6,7 @@ mod engine;
 mod follow;
 mod growth;
 mod options;
+mod overflow;
 mod print;
 mod round;
 mod rows;
@@ -15,15 +16,14 @@ mod table;
 
 use std::io::ErrorKind::BrokenPipe;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use datafusion::error::DataFusionError;
 use tristream_client::Start;
 use tristream_command::connection::Connection;
 use tristream_command::output::{note, printable};
-use tristream_command::{exit, units};
+use tristream_command::{completion, examples, exit, units};
 
 use options::Options;
 use print::{Printer, Style};
@@ -40,24 +40,25 @@ Examples:
   tristream sql 'SELECT country, count(*) FROM orders GROUP BY country'
   tristream sql --json \"SELECT * FROM orders WHERE arrival_time > now() - INTERVAL '5' MINUTE\"
   tristream sql --follow \"SELECT window_start, sum(price) FROM orders
-                          GROUP BY tumble(arrival_time, INTERVAL '10' SECOND)\"";
+                          GROUP BY tumble(arrival_time, INTERVAL '10' SECOND)\"
+  tristream sql app list
+  tristream sql worker --memory-limit 4GiB";
 
 /// SQL on streams.
 #[derive(Parser)]
-#[command(name = "tristream sql", bin_name = "tristream sql", version, after_help = EXAMPLES)]
+#[command(name = "tristream sql", bin_name = "tristream sql", version, after_help = format!("{EXAMPLES}\n\n{}", exit::CODES))]
 #[command(subcommand_negates_reqs = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     /// A SELECT, in which each stream is a table
-    #[arg(required = true, allow_hyphen_values = true)]
+    #[arg(required = true, allow_hyphen_values = true, value_parser = options::parse_sql)]
     query: Option<String>,
     /// Go on as records arrive
     #[arg(long, short)]
     follow: bool,
     /// With --follow, where to begin: start, latest, an RFC 3339 time, or a duration ago
-    #[arg(long, value_name = "start|latest|TIME", default_value = "start", requires = "follow")]
-    #[arg(value_parser = |text: &str| units::parse_start(text, SystemTime::now()))]
+    #[arg(long, value_name = "start|latest|TIME", default_value = "start", requires = "follow", value_parser = units::parse_start)]
     from: Start,
     /// Print an object a line
     #[arg(long)]
@@ -80,7 +81,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    completion::answer_any_request(|| clap::Command::new(completion::PROGRAM).subcommand(Cli::command().name("sql")));
+    let cli: Cli = examples::parse();
     tristream_command::logging::start();
     let thread = std::thread::Builder::new().stack_size(script::STACK_BYTES).spawn(move || {
         let mut sql = String::new();
@@ -157,5 +159,15 @@ fn plainly(error: DataFusionError) -> anyhow::Error {
             None => anyhow!("{cause}"),
         },
         root => anyhow!("{}", root.message()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        assert_eq!(examples::faults(Cli::command()), [""; 0]);
     }
 }

@@ -99,6 +99,11 @@ impl Options {
     }
 }
 
+/// SQL may begin with a comment, but one line that begins with a dash is a mistyped flag.
+pub fn parse_sql(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') { Err("there is no such flag") } else { Ok(text.to_owned()) }
+}
+
 /// The stream that a delivery stream of that name reads.
 pub async fn source_of_delivery(client: &Client, name: &str) -> Option<String> {
     client.describe_pipeline(PipelineKind::DeliveryStream, name).await.ok().map(|delivery| delivery.source)

@@ -1,13 +1,12 @@
 //! Prints a query's results.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::Result;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
-use tristream_command::output::table;
+use tristream_command::output::{self, table};
 
 use crate::rows;
 
@@ -58,7 +57,7 @@ impl Printer {
 }
 
 fn write(bytes: &[u8]) -> Result<()> {
-    Ok(tokio::task::block_in_place(|| io::stdout().write_all(bytes))?)
+    Ok(tokio::task::block_in_place(|| output::write(bytes))?)
 }
 
 /// A spreadsheet would run text that begins like a formula, so an apostrophe goes before it.

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use humantime::parse_duration;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tristream_agent::{AgentError, Begin, FileStatus, Options, Oversized, Progress};
 
 use crate::connection::Connection;
@@ -113,8 +112,7 @@ pub async fn run(args: AgentArgs) -> anyhow::Result<()> {
         once: args.once,
     };
     // Every followed file stays open.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    crate::process::raise_file_limit();
 
     let connection = args.connection;
     let connect = async move || {

@@ -2,34 +2,34 @@
 
 use std::time::{Duration, Instant};
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use tristream_client::v1::{ClusterStatusResponse, NodeStatus};
-
 use tristream_client::{Client, Error, ErrorKind};
 
-use crate::connection::{Connection, is_ready};
+use crate::connection::is_ready;
+use crate::family::Family;
 use crate::output::{self, counted};
 
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
-#[derive(Args)]
-pub struct ClusterArgs {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+const EXAMPLES: &str = "\
+Examples:
+  tristream cluster status
+  tristream cluster status --json
+  tristream cluster ready 127.0.0.1:4568
+  tristream cluster drain NODE
+  tristream cluster drain NODE --cancel
+  tristream cluster remove NODE";
+
+pub type ClusterArgs = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Show each node's health, replicas and disk use
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Status,
     /// Succeed if the node at this address is ready; it needs no key, so it suits health checks
     Ready {
         #[arg(value_name = "ADDR", default_value = "127.0.0.1:4567")]
@@ -50,23 +50,28 @@ enum Command {
     },
 }
 
-pub async fn run(ClusterArgs { command, connection }: ClusterArgs) -> anyhow::Result<()> {
+pub async fn run(ClusterArgs { command, json, connection }: ClusterArgs) -> anyhow::Result<()> {
+    let done = |object: Value, text: &str| if json { output::print_json(&object) } else { output::print(text) };
     match command {
-        Command::Status { json } => {
+        Command::Status => {
             let mut status = connection.connect().await?.cluster_status().await?;
             status.nodes.sort_by(|a, b| a.zone.cmp(&b.zone));
-            if json { output::print_json(&status_json(&status)) } else { output::print(status_text(&status)) }
+            done(status_json(&status), &status_text(&status))
         }
         Command::Ready { address } => match is_ready(&address).await {
-            Ok(true) => output::print("ready"),
+            Ok(true) => done(json!({ "ready": true }), "ready"),
             Ok(false) => Err(Error::unavailable(format!("the node at {address} is not ready")).into()),
             Err(error) => Err(Error::unavailable(format!("no node answers at {address}: {error}")).into()),
         },
         Command::Drain { node, cancel } => {
             connection.connect().await?.drain_node(&node, cancel).await?;
-            output::print(format_args!("Node {node} is {}.", if cancel { "back in service" } else { "draining" }))
+            let state = if cancel { "back in service" } else { "draining" };
+            done(json!({ "id": node, "draining": !cancel }), &format!("Node {node} is {state}."))
         }
-        Command::Remove { node } => remove(&connection.connect().await?, &node).await,
+        Command::Remove { node } => {
+            remove(&connection.connect().await?, &node).await?;
+            done(json!({ "id": node, "removed": true }), &format!("Removed node {node}."))
+        }
     }
 }
 
@@ -75,7 +80,7 @@ async fn remove(client: &Client, node: &str) -> anyhow::Result<()> {
     let mut reported = Instant::now();
     loop {
         match client.remove_node(node).await {
-            Ok(()) => return output::print(format_args!("Removed node {node}.")),
+            Ok(()) => return Ok(()),
             Err(error) if error.kind != ErrorKind::Conflict => return Err(error.into()),
             Err(waiting) if reported.elapsed() >= REPORT_EVERY => {
                 output::note(waiting);

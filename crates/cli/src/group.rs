@@ -1,13 +1,13 @@
 //! `tristream group`.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use serde_json::{Value, json};
 use tristream_client::v1::{Group, GroupShard};
 use tristream_client::{SequenceNumber, Start};
 
-use crate::connection::Connection;
+use crate::family::Family;
 use crate::output::{self, print, print_json};
 use crate::units::{parse_start, show_time};
 
@@ -17,22 +17,14 @@ A group comes into being with its first member, such as `tristream get orders --
 Examples:
   tristream group list orders
   tristream group describe orders billing        # also for a KCL application
-  tristream group reset orders billing --to 15m";
+  tristream group reset orders billing --to 15m
+  tristream group delete orders billing";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub struct GroupArgs {
-    #[command(subcommand)]
-    command: Command,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub type GroupArgs = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// List the groups of a stream, or of all streams
     List { stream: Option<String> },
     /// Show each shard's owner, checkpoint and lag
@@ -42,8 +34,7 @@ enum Command {
         stream: String,
         group: String,
         /// Start, latest, an RFC 3339 time, or a duration ago such as 15m
-        #[arg(long, value_name = "start|latest|TIME", required_unless_present = "after")]
-        #[arg(value_parser = |text: &str| parse_start(text, SystemTime::now()))]
+        #[arg(long, value_name = "start|latest|TIME", required_unless_present = "after", value_parser = parse_start)]
         to: Option<Start>,
         /// Move only this record's shard, to just after it; that shard's descendants begin again
         #[arg(long, value_name = "SEQUENCE_NUMBER", conflicts_with = "to")]

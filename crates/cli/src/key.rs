@@ -1,11 +1,11 @@
 //! `tristream key`.
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use serde_json::{Value, json};
 use tristream_client::v1::AccessKey;
 use tristream_model::access::Grant;
 
-use crate::connection::Connection;
+use crate::family::Family;
 use crate::output::{self, note, print, print_json};
 use crate::units::show_time;
 
@@ -16,22 +16,14 @@ The same key serves this command, gRPC and AWS's clients.
 Examples:
   tristream key create 'admin:*' --label operators     # the first key ends keyless use
   tristream key create 'write:logs-*' read:orders
+  tristream key list
   tristream key revoke TS0123456789ABCDEF01";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub struct KeyArgs {
-    #[command(subcommand)]
-    command: Command,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub type KeyArgs = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Make a key and print it as ID:SECRET; the secret is never shown again
     Create {
         /// With none, the key can do only what resource policies allow it

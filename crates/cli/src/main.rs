@@ -2,39 +2,44 @@
 
 mod agent;
 mod bench;
+mod children;
 mod cluster;
+mod completions;
+mod demo;
+mod family;
 mod get;
 mod group;
 mod init;
 mod key;
 mod pipeline;
+mod process;
 mod put;
 mod server;
 mod sql;
 mod stream;
 mod up;
 mod usage;
+mod zones;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use tristream_command::{connection, exit, output, units};
+use clap::{CommandFactory, Parser, Subcommand};
+use tristream_command::{connection, examples, exit, output, units};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const EXAMPLES: &str = "\
 Examples:
+  tristream demo                    # lose a zone, and no record
   tristream up                      # three zones on this machine
   tristream stream create logs
   tristream put logs app.log        # a record a line
-  tristream get logs --follow
-
-Exit codes: 0 done, 1 failed or refused, 2 bad usage, 3 cluster out of reach, 130 interrupted.";
+  tristream get logs --follow";
 
 /// Kinesis that you run yourself: ordered streams of records, replicated over three zones.
 #[derive(Parser)]
-#[command(name = "tristream", version, after_help = EXAMPLES)]
+#[command(name = "tristream", version, after_help = format!("{EXAMPLES}\n\n{}", exit::CODES))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -42,6 +47,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Kill a zone of a temporary cluster in mid-write, and check that nothing is lost
+    Demo(demo::DemoArgs),
     /// Run a cluster of three zones on this machine
     Up(up::UpArgs),
     /// Run one node: alone, or as one zone of three
@@ -74,18 +81,22 @@ enum Command {
     Key(key::KeyArgs),
     /// Measure a cluster's throughput and latency
     Bench(bench::BenchArgs),
+    /// Print the script that lets a shell complete commands and flags
+    Completions(completions::CompletionsArgs),
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    completions::answer_any_request(Cli::command);
+    let Cli { command } = examples::parse();
     tristream_command::logging::start();
     exit::report(run(command))
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = process::runtime(matches!(&command, Command::Serve(args) if args.share_cores))?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Demo(args) => demo::run(args).await,
             Command::Up(args) => up::run(args).await,
             Command::Serve(args) => server::serve(args).await,
             Command::Gateway(args) => server::gateway(args).await,
@@ -102,6 +113,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Init(args) => init::run(args),
             Command::Key(args) => key::run(args).await,
             Command::Bench(args) => bench::run(args).await,
+            Command::Completions(args) => completions::run(args),
         }
     });
     // A thread may be blocked on standard input for ever.
@@ -111,10 +123,15 @@ fn run(command: Command) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use super::*;
 
     #[test]
     fn the_flags_are_consistent() {
-        super::Cli::command().debug_assert();
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        assert_eq!(examples::faults(Cli::command()), [""; 0]);
     }
 }

@@ -10,8 +10,14 @@ use clap::Args;
 
 const PROGRAM: &str = "tristream-sql";
 
+const EXAMPLES: &str = "\
+It is a program of its own, and `tristream sql --help` lists its flags.
+
+Examples:
+  tristream sql 'SELECT count(*) FROM orders'";
+
 #[derive(Args)]
-#[command(disable_help_flag = true)]
+#[command(disable_help_flag = true, after_help = EXAMPLES)]
 pub struct SqlArgs {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
@@ -26,8 +32,13 @@ pub fn program() -> Option<PathBuf> {
 }
 
 pub fn run(args: SqlArgs) -> anyhow::Result<()> {
+    hand_over(args.arguments)
+}
+
+/// Becomes that program, and so returns only with an error.
+pub fn hand_over(arguments: Vec<OsString>) -> anyhow::Result<()> {
     let program = program().with_context(|| {
         format!("{PROGRAM} is neither beside tristream nor on the PATH; in the source folder, run: cargo install --locked --path sql")
     })?;
-    Err(Command::new(&program).args(args.arguments).exec()).with_context(|| format!("cannot run {}", program.display()))
+    Err(Command::new(&program).args(arguments).exec()).with_context(|| format!("cannot run {}", program.display()))
 }

@@ -1,6 +1,8 @@
-//! What `tristream` and `tristream-sql` share: the connection's flags, output for people, and exit codes.
+//! What `tristream` and `tristream-sql` share: the connection's flags, help and completion, output, and exit codes.
 
+pub mod completion;
 pub mod connection;
+pub mod examples;
 pub mod exit;
 pub mod logging;
 pub mod output;

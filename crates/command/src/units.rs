@@ -16,8 +16,12 @@ pub fn parse_seconds(text: &str) -> Result<u64, String> {
     duration.map(|duration| duration.as_secs()).ok_or_else(|| "use whole seconds, like 90s, 15m, 24h or 7d".to_owned())
 }
 
-/// Takes `start`, `latest`, an RFC 3339 time, or a duration before `now`.
-pub fn parse_start(text: &str, now: SystemTime) -> Result<Start, String> {
+/// Takes `start`, `latest`, an RFC 3339 time, or a duration ago.
+pub fn parse_start(text: &str) -> Result<Start, String> {
+    start_as_of(text, SystemTime::now())
+}
+
+fn start_as_of(text: &str, now: SystemTime) -> Result<Start, String> {
     let ms = match text {
         "start" => return Ok(Start::Oldest),
         "latest" => return Ok(Start::Latest),
@@ -57,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_start_is_a_word_a_time_with_its_zone_or_a_duration_ago() {
-        let parse = |text| parse_start(text, SystemTime::UNIX_EPOCH + Duration::from_secs(1000));
+        let parse = |text| start_as_of(text, SystemTime::UNIX_EPOCH + Duration::from_secs(1000));
         assert_eq!(parse("latest"), Ok(Start::Latest));
         assert_eq!(parse("15m"), Ok(Start::Time(100_000)));
         assert_eq!(parse("15m ago"), Ok(Start::Time(100_000)));

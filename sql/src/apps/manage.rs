@@ -18,8 +18,13 @@ const EXAMPLES: &str = "\
 Examples:
   tristream sql app create totals \"INSERT INTO minutes SELECT window_start, sum(price) AS total
                                    FROM orders GROUP BY tumble(ordered_at, INTERVAL '1' MINUTE)\"
+  tristream sql app create alerts --file alerts.sql --from latest
+  tristream sql app list
   tristream sql app describe totals
-  tristream get sql.totals             # its late and unreadable records";
+  tristream get sql.totals             # its late and unreadable records
+  tristream sql app stop totals
+  tristream sql app start totals
+  tristream sql app delete totals";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -43,7 +48,7 @@ enum Command {
     Start {
         name: String,
         /// Drop its state, and begin at start, latest, an RFC 3339 time, or a duration ago
-        #[arg(long, value_name = "start|latest|TIME", value_parser = |text: &str| parse_start(text, SystemTime::now()))]
+        #[arg(long, value_name = "start|latest|TIME", value_parser = parse_start)]
         from: Option<Start>,
     },
     /// Stop an application, and keep its state
@@ -56,14 +61,13 @@ enum Command {
 struct Create {
     name: String,
     /// INSERT INTO statements, or streams and pumps. The first stream that they read is the input
-    #[arg(required_unless_present = "file", allow_hyphen_values = true)]
+    #[arg(required_unless_present = "file", allow_hyphen_values = true, value_parser = crate::options::parse_sql)]
     sql: Option<String>,
     /// Take the SQL from a file
     #[arg(long, conflicts_with = "sql")]
     file: Option<PathBuf>,
     /// Where to begin: start, latest, an RFC 3339 time, or a duration ago
-    #[arg(long, value_name = "start|latest|TIME", default_value = "start")]
-    #[arg(value_parser = |text: &str| parse_start(text, SystemTime::now()))]
+    #[arg(long, value_name = "start|latest|TIME", default_value = "start", value_parser = parse_start)]
     from: Start,
     /// The stream for late and unreadable records [default: sql.NAME]
     #[arg(long, value_name = "STREAM")]

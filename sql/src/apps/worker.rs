@@ -9,12 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use parking_lot::Mutex;
-use tokio::io::AsyncReadExt;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tristream_client::{Client, ErrorKind, GroupOptions, Lease};
 use tristream_command::connection::Connection;
-use tristream_command::exit::interruption;
+use tristream_command::exit::stop_requested;
 use tristream_command::units::parse_size;
 use tristream_model::application::{Activity, Application, REPORT_EVERY_MS};
 
@@ -42,11 +41,9 @@ struct Worker {
 
 impl WorkerArgs {
     pub async fn run(&self, connection: &Connection) -> Result<()> {
-        let stdin_closed = async { while tokio::io::stdin().read(&mut [0; 64]).await.is_ok_and(|read| read > 0) {} };
         tokio::select! {
             failed = self.work(connection) => failed,
-            _ = interruption()? => Ok(()),
-            () = stdin_closed, if self.stop_with_stdin => Ok(()),
+            () = stop_requested(self.stop_with_stdin)? => Ok(()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 mod printer;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::Args;
@@ -13,6 +13,7 @@ use tristream_client::{
 
 use crate::connection::Connection;
 use crate::exit::interruption;
+use crate::output::note;
 use crate::units::parse_start;
 use printer::{OutputClosed, Printer, reader_gone};
 
@@ -35,8 +36,7 @@ pub struct GetArgs {
     /// The stream to read
     name: String,
     /// Where to begin: start, latest, an RFC 3339 time, or a duration ago such as 15m
-    #[arg(long, value_name = "start|latest|TIME", default_value = "start")]
-    #[arg(value_parser = |text: &str| parse_start(text, SystemTime::now()))]
+    #[arg(long, value_name = "start|latest|TIME", default_value = "start", value_parser = parse_start)]
     from: Start,
     /// Begin after this record, and read only its shard
     #[arg(long, value_name = "SEQUENCE_NUMBER", conflicts_with = "from")]
@@ -114,7 +114,7 @@ async fn consume(client: &Client, args: &GetArgs, group: &str, printer: Printer)
             let shards = client.describe_group(&args.name, group).await?.shards;
             let held = shards.iter().filter(|shard| !shard.owner.is_empty()).count();
             if held > 0 {
-                eprintln!("note: other members of group {group} hold {held} of its shards, which were not read here");
+                note(format_args!("note: other members of group {group} hold {held} of its shards, which were not read here"));
             }
             return Ok(());
         }

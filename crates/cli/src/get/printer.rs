@@ -90,7 +90,7 @@ pub async fn reader_gone() {
 fn print_all(mut jobs: mpsc::Receiver<Job>, json: bool, progress: &ProgressBar) -> io::Result<()> {
     // Not through `Stdout`, which would look for the line ends again.
     let mut out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, File::from(io::stdout().as_fd().try_clone_to_owned()?));
-    let mut printed = 0;
+    let (mut printed, is_terminal) = (0, io::stdout().is_terminal());
     while let Some(job) = jobs.blocking_recv() {
         let (shard, records, lag) = match job {
             Job::Print(shard, records, lag) => (shard.to_string(), records, lag),
@@ -101,12 +101,13 @@ fn print_all(mut jobs: mpsc::Receiver<Job>, json: bool, progress: &ProgressBar) 
             }
         };
         for record in &records {
-            if json {
-                write_json(&mut out, &shard, record)?;
+            if is_terminal {
+                let mut line = Vec::new();
+                write_record(&mut line, json, &shard, record)?;
+                out.write_all(output::for_terminal(&line).as_bytes())?;
             } else {
-                out.write_all(&record.data)?;
+                write_record(&mut out, json, &shard, record)?;
             }
-            out.write_all(b"\n")?;
         }
         if jobs.is_empty() {
             out.flush()?;
@@ -119,6 +120,11 @@ fn print_all(mut jobs: mpsc::Receiver<Job>, json: bool, progress: &ProgressBar) 
         }
     }
     out.flush()
+}
+
+fn write_record(out: &mut impl Write, json: bool, shard_id: &str, record: &UserRecord) -> io::Result<()> {
+    if json { write_json(out, shard_id, record) } else { out.write_all(&record.data) }?;
+    out.write_all(b"\n")
 }
 
 #[derive(Serialize)]

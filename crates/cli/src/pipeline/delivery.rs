@@ -1,7 +1,6 @@
 //! `tristream delivery`.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
@@ -11,29 +10,23 @@ use tristream_client::v1::PipelineKind;
 use tristream_model::limits::MIB;
 
 use super::{Common, Pipelines, read_settings, set_start, without_nulls};
-use crate::connection::Connection;
+use crate::family::Family;
 use crate::units::{parse_seconds, parse_size, parse_start};
 
 const EXAMPLES: &str = "\
 Examples:
   tristream delivery create archive --stream logs --folder logs --compression gzip --buffer-time 10s
   tristream delivery create search --stream logs --settings opensearch.json
-  tristream delivery describe archive";
+  tristream delivery update archive --buffer-size 64MiB
+  tristream delivery list
+  tristream delivery describe archive
+  tristream delivery delete archive";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub struct DeliveryArgs {
-    #[command(subcommand)]
-    command: Command,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub type DeliveryArgs = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Deliver a stream's records, or direct puts
     #[command(group(ArgGroup::new("to").required(true).args(["folder", "bucket", "settings"])))]
     Create {
@@ -42,8 +35,7 @@ enum Command {
         #[arg(long)]
         stream: Option<String>,
         /// Where in the stream to begin [default: latest]
-        #[arg(long, value_name = "start|latest|TIME", requires = "stream")]
-        #[arg(value_parser = |text: &str| parse_start(text, SystemTime::now()))]
+        #[arg(long, value_name = "start|latest|TIME", requires = "stream", value_parser = parse_start)]
         from: Option<Start>,
         /// Put no newline after each record
         #[arg(long, conflicts_with = "settings")]
@@ -62,7 +54,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Destination {
+pub struct Destination {
     /// A folder in the servers' delivery root
     #[arg(long, value_name = "NAME", conflicts_with = "bucket")]
     folder: Option<String>,

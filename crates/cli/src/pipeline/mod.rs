@@ -17,7 +17,7 @@ use crate::output::{self, print, print_json, printable};
 use crate::units::show_time;
 
 #[derive(Subcommand)]
-enum Common {
+pub enum Common {
     /// List them, each with the stream that it reads
     List,
     /// Show one's settings, lag and problems
@@ -84,7 +84,7 @@ impl Pipelines {
 fn as_json(pipeline: &Pipeline) -> Result<Value> {
     let Pipeline { name, version, created_ms, source, group, settings, tags, status, .. } = pipeline;
     let mut shown = json!({
-        "name": name, "version": version, "created": show_time(*created_ms), "stream": source, "group": group,
+        "name": name, "version": version, "created_ms": created_ms, "stream": source, "group": group,
         "settings": serde_json::from_str::<Value>(settings)?, "tags": tags,
     });
     if let Some(v1::PipelineStatus { problems, lag_ms, delivered, failed, last_failure }) = status {
@@ -107,7 +107,7 @@ fn describe(pipeline: Pipeline) -> Result<String> {
     ];
     rows.extend(Some(("Last failure", status.last_failure)).filter(|(_, why)| !why.is_empty()));
     rows.extend(status.problems.into_iter().map(|problem| ("Problem", problem)));
-    let table = output::table(&[], rows.into_iter().map(|(label, text)| vec![label.to_owned(), printable(&text)]));
+    let table = output::table(&[], rows.into_iter().map(|(label, text)| vec![label.to_owned(), text]));
     let settings = serde_json::to_string_pretty(&serde_json::from_str::<Value>(&pipeline.settings)?)?;
     Ok(format!("{table}\n\n{}", settings.lines().map(printable).collect::<Vec<_>>().join("\n")))
 }

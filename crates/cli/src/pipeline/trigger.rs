@@ -1,7 +1,6 @@
 //! `tristream trigger`.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -10,37 +9,30 @@ use tristream_client::Start;
 use tristream_client::v1::PipelineKind;
 
 use super::{Common, Pipelines, read_settings, set_start, without_nulls};
-use crate::connection::Connection;
+use crate::family::Family;
 use crate::units::{parse_seconds, parse_start};
 
 const EXAMPLES: &str = "\
 Examples:
   tristream trigger create orders http://127.0.0.1:8000/orders --retries 2 --bisect --on-failure failed-orders
   tristream trigger create orders bill --filter '{\"data\": {\"state\": [\"paid\"]}}'
-  tristream trigger update UUID --enabled false";
+  tristream trigger list                   # shows each one's UUID
+  tristream trigger update UUID --enabled false
+  tristream trigger describe UUID
+  tristream trigger delete UUID";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub struct TriggerArgs {
-    #[command(subcommand)]
-    command: Command,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub type TriggerArgs = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Call a function with a stream's records
     Create {
         stream: String,
         /// A URL, or the name or ARN of a function at the servers' Lambda endpoint
         function: String,
         /// Where in the stream to begin
-        #[arg(long, value_name = "start|latest|TIME", default_value = "latest")]
-        #[arg(value_parser = |text: &str| parse_start(text, SystemTime::now()))]
+        #[arg(long, value_name = "start|latest|TIME", default_value = "latest", value_parser = parse_start)]
         from: Start,
         #[command(flatten)]
         options: Options,
@@ -58,7 +50,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Options {
+pub struct Options {
     /// The most records in one call [default: 100]
     #[arg(long, value_name = "N")]
     batch_size: Option<u32>,

@@ -11,7 +11,18 @@ use super::pipelines::ReachArgs;
 use super::secrets::SecurityArgs;
 use crate::units::parse_size;
 
+const SERVE_EXAMPLES: &str = "\
+Examples:
+  tristream serve --data-dir ./data      # one node, one copy
+  tristream serve --data-dir ./data --secrets-dir ./secrets --listen 0.0.0.0:4567 --zone a \\
+      --peer-listen 0.0.0.0:4667 --join a.example.com:4667,b.example.com:4667,c.example.com:4667";
+
+const GATEWAY_EXAMPLES: &str = "\
+Examples:
+  tristream gateway --listen 127.0.0.1:4570 --join 127.0.0.1:4667,127.0.0.1:4668    # beside `tristream up`";
+
 #[derive(Debug, Args)]
+#[command(after_help = SERVE_EXAMPLES)]
 pub struct ServeArgs {
     /// The folder that holds this node's data; it is created if need be
     #[arg(long, env = "TRISTREAM_DATA_DIR", value_name = "DIR")]
@@ -31,6 +42,9 @@ pub struct ServeArgs {
     /// The key that encrypted streams are kept under (64 hex digits), in place of the secrets folder's
     #[arg(long, env = "TRISTREAM_MASTER_KEY_FILE", value_name = "FILE")]
     pub master_key_file: Option<PathBuf>,
+    /// Take a third of the cores, because all three zones run on this machine
+    #[arg(long, env = "TRISTREAM_SHARE_CORES")]
+    pub share_cores: bool,
     #[command(flatten)]
     pub client: ClientArgs,
     #[command(flatten)]
@@ -40,6 +54,7 @@ pub struct ServeArgs {
 }
 
 #[derive(Debug, Args)]
+#[command(after_help = GATEWAY_EXAMPLES)]
 pub struct GatewayArgs {
     /// The peer addresses of some of the nodes
     #[arg(long, env = "TRISTREAM_JOIN", value_name = "PEER,PEER,PEER", value_delimiter = ',', required = true)]

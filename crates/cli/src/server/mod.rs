@@ -3,7 +3,6 @@
 mod args;
 mod doors;
 mod front;
-mod lifetime;
 mod listeners;
 mod metrics;
 mod origin;
@@ -16,11 +15,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use rustix::process::umask;
 use tristream_model::CONTROL_GROUP;
 use tristream_node::{Clock, Cluster, Node, NodeError, NodeOptions, Peering, Tcp};
 use tristream_raft_log::fs::OsFileSystem;
 
+use crate::exit;
 pub use args::{GatewayArgs, ServeArgs, Tuning};
 use front::ClientPort;
 pub use pipelines::ReachArgs;
@@ -28,7 +28,7 @@ use pipelines::Workers;
 
 pub async fn serve(args: ServeArgs) -> Result<()> {
     prepare_process();
-    let stop = lifetime::stop_requested(args.client.stop_with_stdin)?;
+    let stop = exit::stop_requested(args.client.stop_with_stdin)?;
     let reach = args.reach.reach(args.zone.is_none().then_some(&args.data_dir))?;
     let mut port = ClientPort::bind(&args.client).await?;
     let options = NodeOptions {
@@ -89,7 +89,7 @@ async fn peering(args: &ServeArgs, zone: String, listen: &str, address: SocketAd
 
 pub async fn gateway(args: GatewayArgs) -> Result<()> {
     prepare_process();
-    let stop = lifetime::stop_requested(args.client.stop_with_stdin)?;
+    let stop = exit::stop_requested(args.client.stop_with_stdin)?;
     let reach = args.reach.reach(None)?;
     let port = ClientPort::bind(&args.client).await?;
     let files = args.client.security.peer_files(None)?;
@@ -111,8 +111,7 @@ fn prepare_process() {
     // The data folder holds records and access keys.
     umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     // The usual soft limit of 1,024 files would let idle connections starve the log.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    crate::process::raise_file_limit();
 }
 
 /// Debug builds let the tests give a node a wrong clock.

@@ -7,7 +7,7 @@ use tristream_client::v1::{CreateStreamRequest, Stream, StreamMode, StreamStatus
 use tristream_client::{Client, ShardId};
 use tristream_model::hash::parse_hash_key;
 
-use crate::connection::Connection;
+use crate::family::Family;
 use crate::output;
 use crate::units::{parse_seconds, parse_size};
 
@@ -15,25 +15,22 @@ const EXAMPLES: &str = "\
 Examples:
   tristream stream create logs                                # on demand
   tristream stream create orders --shards 8 --retention 7d    # provisioned
+  tristream stream list --json
+  tristream stream describe orders
   tristream stream update orders --mode on-demand --max-record-size 10MiB
+  tristream stream delete logs
+  tristream stream shards orders --open
   tristream stream split orders 0
+  tristream stream merge orders 1 2
   tristream stream resize orders 20
-  tristream stream tag orders team=billing";
+  tristream stream tag orders team=billing
+  tristream stream untag orders team";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub struct StreamArgs {
-    #[command(subcommand)]
-    command: Command,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub type StreamArgs = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Create a stream; it takes writes at once
     Create {
         name: String,
@@ -110,7 +107,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Settings {
+pub struct Settings {
     /// How long records are kept, from 1s to 365d [at first: 24h]
     #[arg(long, value_name = "DURATION", value_parser = parse_seconds)]
     retention: Option<u64>,
@@ -126,7 +123,7 @@ struct Settings {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Mode {
+pub enum Mode {
     OnDemand,
     Provisioned,
 }
