@@ -214,3 +214,21 @@ def test_a_retried_create_stream_gets_its_first_answer(cluster):
 
     assert not attempt("a", "one", 1) and not attempt("b", "one", 2)
     assert attempt("a", "two", 2) == "ResourceInUseException"
+
+
+def test_a_retried_change_is_made_once_and_a_refused_one_is_judged_anew(cluster, kinesis, provisioned):
+    def attempt(operation, body, invocation, number):
+        headers = {"amz-sdk-invocation-id": invocation, "amz-sdk-request": f"attempt={number}; max=3"}
+        return Wire(cluster.ports["abc"[number]]).call(operation, body, headers).error
+
+    split = {"StreamName": provisioned, "ShardToSplit": "shardId-000000000000", "NewStartingHashKey": "1000"}
+    assert not attempt("SplitShard", split, "split", 1) and not attempt("SplitShard", split, "split", 2)
+    assert attempt("SplitShard", split, "another", 2)
+
+    arn = kinesis.describe_stream_summary(StreamName=provisioned)["StreamDescriptionSummary"]["StreamARN"]
+    consumer = {"StreamARN": arn, "ConsumerName": "reader"}
+    assert not attempt("RegisterStreamConsumer", consumer, "one", 1)
+    assert not attempt("RegisterStreamConsumer", consumer, "one", 2)
+    assert attempt("RegisterStreamConsumer", consumer, "two", 1) == "ResourceInUseException"
+    kinesis.deregister_stream_consumer(**consumer)
+    assert not attempt("RegisterStreamConsumer", consumer, "two", 2)

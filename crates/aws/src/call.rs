@@ -68,7 +68,8 @@ impl<'a> Call<'a> {
         let gateway = entrance
             .admit(operation, channel, key_id, prove)
             .await
-            .map_err(|error| refusal(error, Code::InvalidSignature))?;
+            .map_err(|error| refusal(error, Code::InvalidSignature))?
+            .attempting(crate::retries::invocation(headers, &[]));
         let region = signature.map(|signature| Region(signature.region)).unwrap_or_default();
         Ok(Self { door, gateway, region, encoding: Encoding::of(headers), headers, body, subject: OnceLock::new() })
     }

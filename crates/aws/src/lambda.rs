@@ -13,8 +13,8 @@ use tristream_model::pipeline::{Definition, Function, Kind, Settings, stream_of_
 use crate::call::Call;
 use crate::error::{ApiError, Code, Result};
 use crate::members::{Members, seconds};
-use crate::operations::MAX_CONTROL_BODY_BYTES;
 use crate::reply::{self, ReplyBody};
+use crate::service::MAX_CONTROL_BODY_BYTES;
 use crate::{AwsDoor, body};
 
 const API: &str = "/2015-03-31/";

@@ -18,6 +18,7 @@ mod members;
 mod operations;
 mod reply;
 mod retries;
+mod service;
 mod signature;
 mod sts;
 mod subscriptions;
@@ -30,16 +31,14 @@ use bytes::Bytes;
 use http::{Method, Request, Response};
 use tristream_gateway::{Channel, Entrance};
 
-pub use operations::{OPERATIONS, Operation};
+pub use operations::kinesis_operations;
 pub use reply::ReplyBody;
 
 use body::Budget;
 use call::Call;
-use error::ApiError;
+use service::TARGET;
 use subscriptions::Subscriptions;
-use wire::Encoding;
 
-const TARGET: &str = "x-amz-target";
 /// The bodies of the calls that are being received or served.
 const REQUEST_BUDGET_BYTES: usize = 256 << 20;
 /// The replies to GetRecords that clients have not yet taken.
@@ -82,15 +81,14 @@ impl AwsDoor {
         B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
     {
         let (head, body) = request.into_parts();
-        let target = head.headers.get(TARGET).map(|target| target.as_bytes());
-        if let Some(operation) = target.and_then(|target| target.strip_prefix(dynamodb::TARGET_PREFIX)) {
-            return dynamodb::answer(self, &head, body, operation).await;
+        if dynamodb::SERVICE.is_target_of(&head.headers) {
+            return dynamodb::answer(self, &head, body).await;
         }
-        if let Some(operation) = target.and_then(|target| target.strip_prefix(firehose::TARGET_PREFIX)) {
-            return Box::pin(firehose::answer(self, &head, body, operation)).await;
+        if firehose::SERVICE.is_target_of(&head.headers) {
+            return Box::pin(firehose::answer(self, &head, body)).await;
         }
-        if let Some(operation) = target.and_then(|target| target.strip_prefix(analytics::TARGET_PREFIX)) {
-            return Box::pin(analytics::answer(self, &head, body, operation)).await;
+        if analytics::SERVICE.is_target_of(&head.headers) {
+            return Box::pin(analytics::answer(self, &head, body)).await;
         }
         if lambda::takes(head.uri.path()) {
             return Box::pin(lambda::answer(self, &head, body)).await;
@@ -98,28 +96,12 @@ impl AwsDoor {
         if let Some(protocol) = cloudwatch::Protocol::of(&head) {
             return Box::pin(cloudwatch::answer(self, &head, body, protocol)).await;
         }
-        if target.is_none() && form::is_form(&head.headers) {
+        if !head.headers.contains_key(TARGET) && form::is_form(&head.headers) {
             return sts::answer(
                 &head,
-                Call::receive(self, &head, body, ("sts", "GetCallerIdentity"), operations::MAX_CONTROL_BODY_BYTES)
-                    .await,
+                Call::receive(self, &head, body, ("sts", "GetCallerIdentity"), service::MAX_CONTROL_BODY_BYTES).await,
             );
         }
-        let serving = async {
-            let operation = match Operation::find(target.unwrap_or_default())
-                .ok_or_else(|| ApiError::unknown_operation(target))
-                .and_then(Operation::served)
-            {
-                Ok(operation) => operation,
-                Err(error) => {
-                    body::drain(body);
-                    return Err(error);
-                }
-            };
-            let call =
-                Call::receive(self, &head, body, ("kinesis", operation.name), operation.max_body_bytes()).await?;
-            operation.run(&call).await.map_err(|error| call.in_aws_words(error))
-        };
-        reply::respond(Encoding::of(&head.headers), serving.await)
+        operations::answer(self, &head, body).await
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps an SDK's retries of a put from storing a record twice.
+//! Recognises an SDK's retries, so that a record is stored, and a change is made, only once.
 
 use http::HeaderMap;
 use tristream_gateway::Failure;

@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tristream_model::access::{self, AccessKey, Keyring, MAX_SIGNATURE_AGE_MS, Need, Right, Rule, Secret, Subject};
+use tristream_model::dedup::Invocation;
 use tristream_model::stream::Stream;
 use tristream_model::{Error, ErrorKind, RequestId, Result};
 use tristream_node::Cluster;
@@ -45,6 +46,8 @@ pub(crate) struct Caller {
     rule: &'static Rule,
     consumer: Option<Arc<str>>,
     pub channel: Channel,
+    /// The call that this is an attempt of, if its door can tell.
+    pub invocation: Option<Invocation>,
 }
 
 /// Cheap to clone.
@@ -83,7 +86,7 @@ impl Entrance {
         secret.as_ref().map(prove).transpose()?;
         let key_id = secret.and(key_id).map(Arc::from);
         let rule = rule_of(operation)?;
-        let caller = Caller { key_id, is_server: false, rule, consumer: None, channel };
+        let caller = Caller { key_id, is_server: false, rule, consumer: None, channel, invocation: None };
         let gateway = Gateway { shared: self.0.clone(), caller };
         if matches!(rule.need, Need::Cluster(_)) {
             gateway.authorise(None, Subject::Cluster)?;
@@ -93,7 +96,7 @@ impl Entrance {
 
     pub(crate) fn admit_server(&self, operation: &str) -> Result<Gateway> {
         let (rule, channel) = (rule_of(operation)?, Channel { request: new_request_id(), ..Channel::default() });
-        let caller = Caller { key_id: None, is_server: true, rule, consumer: None, channel };
+        let caller = Caller { key_id: None, is_server: true, rule, consumer: None, channel, invocation: None };
         Ok(Gateway { shared: self.0.clone(), caller })
     }
 
@@ -190,6 +193,13 @@ impl Gateway {
         self.caller.channel.request
     }
 
+    /// For a caller that marks its retries, which then repeat no change to the catalogue.
+    #[must_use]
+    pub fn attempting(mut self, invocation: Option<Invocation>) -> Self {
+        self.caller.invocation = invocation;
+        self
+    }
+
     /// For an operation on a registered consumer, whose own policy then counts too.
     #[must_use]
     pub fn about_consumer(&self, name: &str) -> Self {
@@ -240,6 +250,11 @@ impl Gateway {
     /// Whether the caller could administer the stream, whatever it was admitted for.
     pub(crate) fn is_admin_of(&self, stream: &Stream) -> bool {
         self.with_key(|key| key.has(Some(Right::Admin), &stream.name)).is_ok_and(|has| has.unwrap_or(true))
+    }
+
+    /// Whether the caller has `admin:*`, whatever it was admitted for.
+    pub(crate) fn is_cluster_admin(&self) -> bool {
+        self.with_key(|key| key.has_on_all(Right::Admin)).is_ok_and(|has| has.unwrap_or(true))
     }
 
     /// A stream that takes reads and writes and that the caller may use, perhaps as it was a while

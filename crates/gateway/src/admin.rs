@@ -15,7 +15,7 @@ use tristream_model::{CONTROL_GROUP, Error, ErrorKind, NodeId, Result, ShardId};
 use tristream_node::Backoff;
 use tristream_node::messages::{NodeStatus, Overview, Query, Refusal, Reply, Request};
 
-use crate::{Gateway, deadline, outcome_unknown, unavailable};
+use crate::{Gateway, deadline, unavailable};
 
 pub(crate) const CATALOGUE: &str = "the catalogue";
 const MAX_LISTED_STREAMS: u32 = 1_000;
@@ -50,15 +50,10 @@ pub struct MemberStatus {
 
 impl Gateway {
     pub async fn create_stream(&self, new: NewStream) -> Result<Arc<Stream>> {
-        self.create_stream_once(new, tristream_node::unique_id()).await
-    }
-
-    /// A repeat with the same `request` gets the first one's answer, and not "already exists".
-    pub async fn create_stream_once(&self, new: NewStream, request: u128) -> Result<Arc<Stream>> {
         check_name("stream", &new.name)?;
         self.authorise(Some(Right::Admin), Subject::Name(&new.name))?;
         let name = new.name.clone();
-        match self.shared.commit_once(Command::CreateStream(new), request).await? {
+        match self.commit(Command::CreateStream(new)).await? {
             Reply::Stream(stream) => Ok(stream),
             _ => Err(Error::stream_not_found(&name)),
         }
@@ -128,7 +123,7 @@ impl Gateway {
 
     pub async fn set_throughput_commitment(&self, on: bool) -> Result<()> {
         self.authorise(Some(Right::Admin), Subject::Cluster)?;
-        self.shared.command(Command::SetThroughputCommitment(on)).await.map(drop)
+        self.command(Command::SetThroughputCommitment(on)).await.map(drop)
     }
 
     /// The stream's busiest keys over the last few seconds. Keys are content, so only readers get any.
@@ -188,13 +183,13 @@ impl Gateway {
     /// Has the node's replicas moved to the other nodes of its zone, or stops that.
     pub async fn drain_node(&self, node: NodeId, draining: bool) -> Result<()> {
         self.authorise(Some(Right::Admin), Subject::Cluster)?;
-        self.shared.command(Command::Drain { node, draining }).await.map(drop)
+        self.command(Command::Drain { node, draining }).await.map(drop)
     }
 
     /// Only a node that has been drained can be removed. It stops when it learns of that.
     pub async fn remove_node(&self, node: NodeId) -> Result<()> {
         self.authorise(Some(Right::Admin), Subject::Cluster)?;
-        self.shared.command(Command::RemoveNode(node)).await.map(drop)
+        self.command(Command::RemoveNode(node)).await.map(drop)
     }
 
     async fn change(&self, name: &str, command: StreamCommand) -> Result<Arc<Stream>> {
@@ -208,7 +203,7 @@ impl Gateway {
             _ => Right::Admin,
         };
         let id = self.look_up(Some(does), name, deadline()).await?.stream.id;
-        self.shared.command(Command::Stream { name: name.into(), id: Some(id), command }).await
+        self.command(Command::Stream { name: name.into(), id: Some(id), command }).await
     }
 
     /// Follows the stream until it is `done`, or `patience` is over. It fails only if the stream is gone.
@@ -231,23 +226,6 @@ impl Gateway {
 }
 
 impl crate::Shared {
-    /// Answers with the stream that the command was about, if there is one afterwards.
-    pub(crate) async fn command(&self, command: Command) -> Result<Option<Arc<Stream>>> {
-        Ok(if let Reply::Stream(stream) = self.commit(command).await? { Some(stream) } else { None })
-    }
-
-    pub(crate) async fn commit(&self, command: Command) -> Result<Reply> {
-        self.commit_once(command, tristream_node::unique_id()).await
-    }
-
-    async fn commit_once(&self, command: Command, request: u128) -> Result<Reply> {
-        let asking = || Request::Command { request, command: Box::new(command.clone()) };
-        self.cluster.insist(CONTROL_GROUP, deadline(), asking).await.map_err(|refusal| match refusal {
-            Refusal::Lost => outcome_unknown(CATALOGUE),
-            refusal => unavailable(CATALOGUE, refusal),
-        })
-    }
-
     pub(crate) async fn query(&self, query: Query) -> Result<Reply> {
         let asking = self.cluster.insist(CONTROL_GROUP, deadline(), || Request::Query(query.clone()));
         asking.await.map_err(|refusal| unavailable(CATALOGUE, refusal))

@@ -49,7 +49,7 @@ impl Gateway {
         self.as_server("CreateStream")?
             .create_stream(NewStream { name: application.own_stream(), shards: Some(1), settings })
             .await?;
-        match self.shared.edit(vec![store(&application, None)]).await {
+        match self.edit(vec![store(&application, None)]).await {
             Err(error) if error.kind != ErrorKind::OutcomeUnknown => {
                 self.delete_streams_of(&application).await.and(Err(error))
             }
@@ -92,13 +92,13 @@ impl Gateway {
         application.origin =
             start.map_or(application.origin, |start| Origin { number: application.origin.number + 1, start });
         (application.running, application.updated_ms) = (true, now_ms);
-        self.shared.edit(vec![store(&application, Some(version))]).await.map(|()| application)
+        self.edit(vec![store(&application, Some(version))]).await.map(|()| application)
     }
 
     pub async fn stop_application(&self, name: &str) -> Result<Application> {
         let (mut application, version, _) = self.application(Some(Right::Admin), name).await?;
         (application.running, application.updated_ms) = (false, self.now_ms());
-        self.shared.edit(vec![store(&application, Some(version))]).await.map(|()| application)
+        self.edit(vec![store(&application, Some(version))]).await.map(|()| application)
     }
 
     pub async fn delete_application(&self, name: &str) -> Result<Application> {
@@ -109,7 +109,7 @@ impl Gateway {
         let activity =
             Edit { key: activity_key(name), expected: reported.map(|item| item.version), change: Change::Remove };
         let definition = Edit { change: Change::Remove, ..store(&application, Some(version)) };
-        self.shared.edit(vec![definition, activity]).await.map(|()| Application { running: false, ..application })
+        self.edit(vec![definition, activity]).await.map(|()| Application { running: false, ..application })
     }
 
     pub async fn report_application(&self, name: &str, id: u64, mut activity: Activity) -> Result<()> {
@@ -128,7 +128,7 @@ impl Gateway {
             expected: reported,
             change: Change::Put(encoding::encode(&activity).into()),
         };
-        self.shared.edit(vec![Edit { change: Change::Keep, ..store(&application, Some(version)) }, report]).await
+        self.edit(vec![Edit { change: Change::Keep, ..store(&application, Some(version)) }, report]).await
     }
 
     /// The first records of some shards from `start` on, with aggregates unpacked.

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use tristream_model::access::{Right, Subject};
-use tristream_model::board::{BoardCommand, Edit, Item, ItemKey, Space};
-use tristream_model::catalog::Command;
+use tristream_model::board::{Edit, Item, ItemKey, Space};
 use tristream_model::{Error, Result};
 use tristream_node::messages::{Items, Query, Reply};
 
@@ -27,11 +26,6 @@ impl Shared {
             all.more = page.more;
         }
         Ok(all)
-    }
-
-    /// All or none. It fails with `Conflict` if an item is not at the version that its edit expects.
-    pub(crate) async fn edit(&self, edits: Vec<Edit>) -> Result<()> {
-        self.commit(Command::Board(BoardCommand::Edit(edits))).await.map(drop)
     }
 
     async fn query_items(&self, query: Query) -> Result<Items> {
@@ -69,7 +63,7 @@ impl Gateway {
     /// All or none. It fails with `Conflict` if an item is not at the version that its edit expects.
     pub async fn edit_lease_tables(&self, edits: Vec<Edit>) -> Result<()> {
         edits.iter().try_for_each(|edit| self.authorise_item(&edit.key))?;
-        self.shared.edit(edits).await
+        self.edit(edits).await
     }
 
     fn authorise_item(&self, key: &ItemKey) -> Result<()> {

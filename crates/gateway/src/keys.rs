@@ -31,7 +31,7 @@ impl Gateway {
             return Err(Error::new(ErrorKind::PermissionDenied, message));
         }
         let key = AccessKey { created_ms: self.now_ms(), ..generate_key(label, grants)? };
-        self.shared.command(Command::CreateKey(key.clone())).await?;
+        self.command(Command::CreateKey(key.clone())).await?;
         self.shared.current_keys().await?;
         Ok(key)
     }
@@ -47,7 +47,7 @@ impl Gateway {
         self.authorise(Some(Right::Admin), Subject::Cluster)?;
         tristream_model::limits::check_name("key", id)
             .map_err(|_| Error::invalid("that is not a key's id; give the id alone"))?;
-        self.shared.command(Command::RevokeKey(id.into())).await?;
+        self.command(Command::RevokeKey(id.into())).await?;
         self.shared.current_keys().await.map(drop)
     }
 }
@@ -59,7 +59,9 @@ impl Entrance {
         if let Some(key) = key
             && self.0.current_keys().await?.wants_seed(&key.id)
         {
-            self.0.command(Command::SeedKey(AccessKey { created_ms: self.now_ms(), ..key.clone() })).await?;
+            self.admit_server("CreateKey")?
+                .command(Command::SeedKey(AccessKey { created_ms: self.now_ms(), ..key.clone() }))
+                .await?;
         }
         Ok(!self.0.current_keys().await?.is_keyless())
     }

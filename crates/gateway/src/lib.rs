@@ -4,6 +4,7 @@
 mod access;
 mod admin;
 mod applications;
+mod commit;
 mod directory;
 mod follow;
 mod groups;

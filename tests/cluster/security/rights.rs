@@ -221,7 +221,7 @@ impl Callers {
 #[test]
 fn the_rules_name_exactly_the_operations_of_the_front_doors() {
     let mut served: BTreeSet<_> = methods().into_iter().map(|(_, method)| method).collect();
-    served.extend(tristream_aws::OPERATIONS.iter().filter(|it| it.is_served()).map(|it| it.name.to_owned()));
+    served.extend(tristream_aws::kinesis_operations().map(str::to_owned));
     served.extend(OTHER_SERVICES.split(' ').chain(["Metrics"]).map(String::from));
     assert_eq!(served, RULES.iter().map(|rule| rule.operation.to_owned()).collect());
 }

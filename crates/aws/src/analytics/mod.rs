@@ -7,48 +7,47 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Response, StatusCode};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use tristream_model::{Start, quoted};
 
 use crate::call::Call;
 use crate::error::{ApiError, Code, Result};
-use crate::operations::MAX_CONTROL_BODY_BYTES;
 use crate::reply::{self, ReplyBody};
-use crate::{AwsDoor, arn, body};
+use crate::service::{Handler, Service, operations};
+use crate::{AwsDoor, arn};
 
-pub(crate) const TARGET_PREFIX: &[u8] = b"KinesisAnalytics_20150814.";
+pub(crate) static SERVICE: Service<Json, ApiError> = Service {
+    target_prefix: "KinesisAnalytics_20150814.",
+    signing_name: "kinesisanalytics",
+    operations: OPERATIONS,
+    max_put_bytes: None,
+    refusal: unsupported,
+};
 
-const SERVED: [&str; 7] = [
-    "CreateApplication",
-    "DescribeApplication",
-    "ListApplications",
-    "StartApplication",
-    "StopApplication",
-    "DeleteApplication",
-    "DiscoverInputSchema",
-];
+const OPERATIONS: &[(&str, Handler<Json, ApiError>)] = operations! {
+    parsed by input;
+    CreateApplication => applications::create,
+    DescribeApplication => applications::describe,
+    ListApplications => applications::list,
+    StartApplication => applications::start,
+    StopApplication => applications::stop,
+    DeleteApplication => applications::delete,
+    DiscoverInputSchema => schema::discover,
+};
 
-pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B, operation: &[u8]) -> Response<ReplyBody>
+fn unsupported(operation: &str) -> ApiError {
+    let (asked, served) = (quoted(operation), SERVICE.names().collect::<Vec<_>>().join(", "));
+    let message = format!("Tristream does not support {asked}. Of Kinesis Analytics it serves {served}.");
+    ApiError::new(Code::UnsupportedOperation, message)
+}
+
+pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B) -> Response<ReplyBody>
 where
     B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
 {
     let serving = async {
-        let Some(name) = SERVED.into_iter().find(|name| name.as_bytes() == operation) else {
-            body::drain(body);
-            let (asked, served) = (quoted(&String::from_utf8_lossy(operation)), SERVED.join(", "));
-            let message = format!("Tristream does not support {asked}. Of Kinesis Analytics it serves {served}.");
-            return Err(ApiError::new(Code::UnsupportedOperation, message));
-        };
-        let call = &Call::receive(door, head, body, ("kinesisanalytics", name), MAX_CONTROL_BODY_BYTES).await?;
-        match name {
-            "CreateApplication" => applications::create(call, input(call)?).await,
-            "DescribeApplication" => applications::describe(call, input(call)?).await,
-            "ListApplications" => applications::list(call, input(call)?).await,
-            "StartApplication" => applications::start(call, input(call)?).await,
-            "StopApplication" => applications::stop(call, input(call)?).await,
-            "DeleteApplication" => applications::delete(call, input(call)?).await,
-            _ => schema::discover(call, input(call)?).await,
-        }
+        let (handler, call) = SERVICE.receive(door, head, body).await?;
+        handler(&call).await
     };
     let (status, reply) = match serving.await {
         Ok(reply) => (StatusCode::OK, reply),

@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 
 use crate::call::Call;
 use crate::error::{ApiError, Code, Result};
-use crate::operations::MAX_CONTROL_BODY_BYTES;
 use crate::reply::{self, Reply, ReplyBody};
+use crate::service::MAX_CONTROL_BODY_BYTES;
 use crate::signature::Signature;
 use crate::wire::{Encoding, Value, object};
 use crate::{AwsDoor, TARGET, form};

@@ -9,7 +9,7 @@ use super::{Result, invalid};
 pub(super) type Attributes = BTreeMap<String, Value>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) enum Value {
+pub(crate) enum Value {
     S(String),
     N(Number),
     /// Base64.
@@ -31,7 +31,7 @@ pub(super) enum Value {
 /// It keeps its spelling, and compares by value.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Number(String);
+pub(crate) struct Number(String);
 
 impl TryFrom<String> for Number {
     type Error = &'static str;

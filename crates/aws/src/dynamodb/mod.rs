@@ -15,21 +15,20 @@ use serde_json::{Value as Json, json};
 use tristream_model::board::{Item, ItemKey};
 use tristream_model::{Error, ErrorKind, quoted};
 
+use crate::AwsDoor;
 use crate::call::Call;
 use crate::error::{ApiError, Code};
-use crate::operations::MAX_CONTROL_BODY_BYTES;
 use crate::reply::{self, ReplyBody};
-use crate::{AwsDoor, body};
+use crate::service::{Handler, Service, operations};
 use attribute::Attributes;
 
-pub(crate) const TARGET_PREFIX: &[u8] = b"DynamoDB_20120810.";
 /// How often a write is tried while other writes to the same item get in first.
 const ATTEMPTS: usize = 32;
 
 type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
-enum Failure {
+pub(crate) enum Failure {
     Api(ApiError),
     /// With the item as it is, if the caller asked for that.
     ConditionFailed(Option<Attributes>),
@@ -57,20 +56,16 @@ fn invalid(message: impl Into<String>) -> Failure {
     ApiError::new(Code::Validation, message).into()
 }
 
-macro_rules! operations {
-    ($($name:ident => $handler:path,)*) => {
-        const OPERATIONS: &[&str] = &[$(stringify!($name)),*];
+pub(crate) static SERVICE: Service<Json, Failure> = Service {
+    target_prefix: "DynamoDB_20120810.",
+    signing_name: "dynamodb",
+    operations: OPERATIONS,
+    max_put_bytes: None,
+    refusal: unsupported,
+};
 
-        async fn run(operation: &str, call: &Call<'_>) -> Result<Json> {
-            match operation {
-                $(stringify!($name) => $handler(call, input(call)?).await,)*
-                _ => Err(unsupported(operation.as_bytes())),
-            }
-        }
-    };
-}
-
-operations! {
+const OPERATIONS: &[(&str, Handler<Json, Failure>)] = operations! {
+    parsed by input;
     UpdateItem => items::update,
     GetItem => items::get,
     PutItem => items::put,
@@ -82,25 +77,21 @@ operations! {
     UpdateTable => tables::update,
     DeleteTable => tables::delete,
     ListTables => tables::list,
-}
+};
 
-pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B, operation: &[u8]) -> Response<ReplyBody>
+pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B) -> Response<ReplyBody>
 where
     B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
 {
     let serving = async {
-        let Some(name) = OPERATIONS.iter().find(|name| name.as_bytes() == operation) else {
-            body::drain(body);
-            return Err(unsupported(operation));
-        };
-        let call = Call::receive(door, head, body, ("dynamodb", name), MAX_CONTROL_BODY_BYTES).await?;
+        let (handler, call) = SERVICE.receive(door, head, body).await?;
         for _ in 1..ATTEMPTS {
-            match run(name, &call).await {
+            match handler(&call).await {
                 Err(Failure::Raced) => {}
                 outcome => return outcome,
             }
         }
-        run(name, &call).await
+        handler(&call).await
     };
     let (status, reply) = match serving.await {
         Ok(reply) => (StatusCode::OK, reply),
@@ -120,10 +111,10 @@ fn error(name: &str, message: &str) -> Json {
     json!({ "__type": format!("com.amazonaws.dynamodb.v20120810#{name}"), "message": message })
 }
 
-fn unsupported(operation: &[u8]) -> Failure {
-    let operation = quoted(&String::from_utf8_lossy(operation));
+fn unsupported(operation: &str) -> ApiError {
+    let operation = quoted(operation);
     let message = format!("Of DynamoDB, Tristream serves what the KCL's lease tables need, and not {operation}.");
-    ApiError::new(Code::UnsupportedOperation, message).into()
+    ApiError::new(Code::UnsupportedOperation, message)
 }
 
 fn input<T: DeserializeOwned>(call: &Call) -> Result<T> {
@@ -146,14 +137,4 @@ fn decode<T: DeserializeOwned>(key: &ItemKey, item: &Item) -> Result<T> {
 
 fn encode(value: &impl serde::Serialize) -> Bytes {
     json!(value).to_string().into()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_operation_has_an_access_rule() {
-        for operation in super::OPERATIONS {
-            assert!(tristream_model::access::Rule::of(operation).is_some(), "{operation}");
-        }
-    }
 }

@@ -10,17 +10,14 @@ use http::{Response, StatusCode};
 use serde_json::{Value as Json, json};
 use tristream_model::ErrorKind;
 
-use crate::call::Call;
+use crate::AwsDoor;
 use crate::error::{ApiError, Code};
-use crate::operations::MAX_CONTROL_BODY_BYTES;
 use crate::reply::{self, ReplyBody};
-use crate::{AwsDoor, body};
-
-pub(crate) const TARGET_PREFIX: &[u8] = b"Firehose_20150804.";
+use crate::service::{Handler, Service, operations};
 
 type Result<T, E = Failure> = std::result::Result<T, E>;
 
-enum Failure {
+pub(crate) enum Failure {
     Api(ApiError),
     Modified(String),
 }
@@ -37,20 +34,15 @@ impl From<tristream_model::Error> for Failure {
     }
 }
 
-macro_rules! operations {
-    ($($name:ident => $handler:path,)*) => {
-        const OPERATIONS: &[&str] = &[$(stringify!($name)),*];
+pub(crate) static SERVICE: Service<Json, Failure> = Service {
+    target_prefix: "Firehose_20150804.",
+    signing_name: "firehose",
+    operations: OPERATIONS,
+    max_put_bytes: Some(put::MAX_BODY_BYTES),
+    refusal: |name| ApiError::unknown_operation(Some(name.as_bytes())),
+};
 
-        async fn run(operation: &str, call: &Call<'_>) -> Result<Json> {
-            match operation {
-                $(stringify!($name) => Box::pin($handler(call)).await,)*
-                _ => Err(ApiError::unknown_operation(Some(operation.as_bytes())).into()),
-            }
-        }
-    };
-}
-
-operations! {
+const OPERATIONS: &[(&str, Handler<Json, Failure>)] = operations! {
     PutRecordBatch => put::put_record_batch,
     PutRecord => put::put_record,
     CreateDeliveryStream => manage::create,
@@ -63,19 +55,15 @@ operations! {
     DescribeDeliveryStream => describe::describe,
     ListDeliveryStreams => describe::list,
     ListTagsForDeliveryStream => describe::list_tags,
-}
+};
 
-pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B, operation: &[u8]) -> Response<ReplyBody>
+pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B) -> Response<ReplyBody>
 where
     B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
 {
     let serving = async {
-        let Some(name) = OPERATIONS.iter().find(|name| name.as_bytes() == operation) else {
-            body::drain(body);
-            return Err(ApiError::unknown_operation(Some(operation)).into());
-        };
-        let limit = if name.starts_with("Put") { put::MAX_BODY_BYTES } else { MAX_CONTROL_BODY_BYTES };
-        run(name, &Call::receive(door, head, body, ("firehose", name), limit).await?).await
+        let (handler, call) = SERVICE.receive(door, head, body).await?;
+        handler(&call).await
     };
     let error = |name: &str, message: String| json!({ "__type": name, "message": message });
     let (status, reply) = match serving.await {
@@ -87,12 +75,4 @@ where
         Err(Failure::Api(ApiError { code, message })) => (code.status(), error(code.name(), message)),
     };
     reply::whole(status, "application/x-amz-json-1.1", reply.to_string().into())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_operation_has_an_access_rule() {
-        assert!(super::OPERATIONS.iter().all(|name| tristream_model::access::Rule::of(name).is_some()));
-    }
 }

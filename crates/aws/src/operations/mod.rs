@@ -12,142 +12,110 @@ mod streams;
 mod subscribe;
 mod tags;
 
-use futures::future::BoxFuture;
+use bytes::Bytes;
+use http::Response;
+use http::request::Parts;
 use tristream_model::limits::MIB;
 
-use crate::call::Call;
-use crate::error::{ApiError, Code, Result};
-use crate::reply::Reply;
+use crate::AwsDoor;
+use crate::error::{ApiError, Code};
+use crate::reply::{self, Reply, ReplyBody};
+use crate::service::{Handler, Service, operations};
+use crate::wire::Encoding;
 
-const TARGET_PREFIX: &[u8] = b"Kinesis_20131202.";
-/// 10 MiB of records take 13.4 MiB as base64, and some encoders escape its `/` or `+`.
-const MAX_PUT_BODY_BYTES: usize = 16 * MIB;
-pub(crate) const MAX_CONTROL_BODY_BYTES: usize = MIB;
-
-type Handler = for<'a> fn(&'a Call<'a>) -> BoxFuture<'a, Result<Reply>>;
-
-pub struct Operation {
-    pub name: &'static str,
-    /// `None` if it is refused by name.
-    handler: Option<Handler>,
-}
-
-macro_rules! operations {
-    (served { $($served:ident => $handler:path,)* } refused { $($refused:ident,)* }) => {
-        &[
-            $(Operation { name: stringify!($served), handler: Some(|call| Box::pin($handler(call))) },)*
-            $(Operation { name: stringify!($refused), handler: None },)*
-        ]
-    };
-}
-
-/// The busiest come first, because it is searched in order.
-pub static OPERATIONS: &[Operation] = operations! {
-    served {
-        PutRecords => put::put_records,
-        PutRecord => put::put_record,
-        GetRecords => read::get_records,
-        GetShardIterator => read::get_shard_iterator,
-        SubscribeToShard => subscribe::subscribe_to_shard,
-
-        CreateStream => streams::create,
-        DeleteStream => streams::delete,
-        DescribeStream => streams::describe,
-        DescribeStreamSummary => streams::describe_summary,
-        ListStreams => streams::list,
-
-        ListShards => shards::list,
-        SplitShard => shards::split,
-        MergeShards => shards::merge,
-        UpdateShardCount => shards::update_count,
-
-        IncreaseStreamRetentionPeriod => settings::increase_retention,
-        DecreaseStreamRetentionPeriod => settings::decrease_retention,
-        UpdateStreamMode => settings::update_mode,
-        UpdateMaxRecordSize => settings::update_max_record_size,
-        UpdateStreamWarmThroughput => settings::update_warm_throughput,
-        UpdateStreamRecordDistributionStrategy => settings::update_distribution,
-        EnableEnhancedMonitoring => settings::enable_monitoring,
-        DisableEnhancedMonitoring => settings::disable_monitoring,
-        StartStreamEncryption => settings::start_encryption,
-        StopStreamEncryption => settings::stop_encryption,
-
-        RegisterStreamConsumer => consumers::register,
-        DeregisterStreamConsumer => consumers::deregister,
-        DescribeStreamConsumer => consumers::describe,
-        ListStreamConsumers => consumers::list,
-
-        AddTagsToStream => tags::add_to_stream,
-        RemoveTagsFromStream => tags::remove_from_stream,
-        ListTagsForStream => tags::list_for_stream,
-        TagResource => tags::add_to_resource,
-        UntagResource => tags::remove_from_resource,
-        ListTagsForResource => tags::list_for_resource,
-
-        PutResourcePolicy => policies::put,
-        GetResourcePolicy => policies::get,
-        DeleteResourcePolicy => policies::delete,
-
-        DescribeLimits => account::describe_limits,
-        DescribeAccountSettings => account::describe_settings,
-        UpdateAccountSettings => account::update_settings,
-    }
-    refused {
-        CreateChannel,
-        DescribeChannel,
-        UpdateChannel,
-        DeleteChannel,
-        ListChannels,
-
-        CreateQueue,
-        DescribeQueue,
-        UpdateQueue,
-        DeleteQueue,
-        ListQueues,
-        ReceiveQueueRecords,
-        AcknowledgeQueueRecords,
-        UpdateQueueRecordsVisibility,
-        ReceiveDeadLetterQueueRecords,
-        AcknowledgeDeadLetterQueueRecords,
-        UpdateDeadLetterQueueRecordsVisibility,
-        RestoreDeadLetterQueueRecords,
-    }
+pub(crate) static SERVICE: Service<Reply, ApiError> = Service {
+    target_prefix: "Kinesis_20131202.",
+    signing_name: "kinesis",
+    operations: OPERATIONS,
+    // 10 MiB of records take 13.4 MiB as base64, and some encoders escape its `/` or `+`.
+    max_put_bytes: Some(16 * MIB),
+    refusal: |name| match REFUSED.contains(&name) {
+        true => ApiError::new(Code::UnsupportedOperation, format!("Tristream does not support {name}.")),
+        false => ApiError::unknown_operation(Some(name.as_bytes())),
+    },
 };
 
-impl Operation {
-    pub fn is_served(&self) -> bool {
-        self.handler.is_some()
-    }
+const OPERATIONS: &[(&str, Handler<Reply, ApiError>)] = operations! {
+    PutRecords => put::put_records,
+    PutRecord => put::put_record,
+    GetRecords => read::get_records,
+    GetShardIterator => read::get_shard_iterator,
+    SubscribeToShard => subscribe::subscribe_to_shard,
 
-    pub(crate) fn find(target: &[u8]) -> Option<&'static Self> {
-        let name = target.strip_prefix(TARGET_PREFIX)?;
-        OPERATIONS.iter().find(|operation| operation.name.as_bytes() == name)
-    }
+    CreateStream => streams::create,
+    DeleteStream => streams::delete,
+    DescribeStream => streams::describe,
+    DescribeStreamSummary => streams::describe_summary,
+    ListStreams => streams::list,
 
-    pub(crate) fn max_body_bytes(&self) -> usize {
-        if matches!(self.name, "PutRecords" | "PutRecord") { MAX_PUT_BODY_BYTES } else { MAX_CONTROL_BODY_BYTES }
-    }
+    ListShards => shards::list,
+    SplitShard => shards::split,
+    MergeShards => shards::merge,
+    UpdateShardCount => shards::update_count,
 
-    pub(crate) fn served(&self) -> Result<&Self> {
-        self.handler.map(|_| self).ok_or_else(|| self.unsupported())
-    }
+    IncreaseStreamRetentionPeriod => settings::increase_retention,
+    DecreaseStreamRetentionPeriod => settings::decrease_retention,
+    UpdateStreamMode => settings::update_mode,
+    UpdateMaxRecordSize => settings::update_max_record_size,
+    UpdateStreamWarmThroughput => settings::update_warm_throughput,
+    UpdateStreamRecordDistributionStrategy => settings::update_distribution,
+    EnableEnhancedMonitoring => settings::enable_monitoring,
+    DisableEnhancedMonitoring => settings::disable_monitoring,
+    StartStreamEncryption => settings::start_encryption,
+    StopStreamEncryption => settings::stop_encryption,
 
-    pub(crate) async fn run(&self, call: &Call<'_>) -> Result<Reply> {
-        self.handler.ok_or_else(|| self.unsupported())?(call).await
-    }
+    RegisterStreamConsumer => consumers::register,
+    DeregisterStreamConsumer => consumers::deregister,
+    DescribeStreamConsumer => consumers::describe,
+    ListStreamConsumers => consumers::list,
 
-    fn unsupported(&self) -> ApiError {
-        ApiError::new(Code::UnsupportedOperation, format!("Tristream does not support {}.", self.name))
-    }
+    AddTagsToStream => tags::add_to_stream,
+    RemoveTagsFromStream => tags::remove_from_stream,
+    ListTagsForStream => tags::list_for_stream,
+    TagResource => tags::add_to_resource,
+    UntagResource => tags::remove_from_resource,
+    ListTagsForResource => tags::list_for_resource,
+
+    PutResourcePolicy => policies::put,
+    GetResourcePolicy => policies::get,
+    DeleteResourcePolicy => policies::delete,
+
+    DescribeLimits => account::describe_limits,
+    DescribeAccountSettings => account::describe_settings,
+    UpdateAccountSettings => account::update_settings,
+};
+
+pub(crate) const REFUSED: &[&str] = &[
+    "CreateChannel",
+    "DescribeChannel",
+    "UpdateChannel",
+    "DeleteChannel",
+    "ListChannels",
+    "CreateQueue",
+    "DescribeQueue",
+    "UpdateQueue",
+    "DeleteQueue",
+    "ListQueues",
+    "ReceiveQueueRecords",
+    "AcknowledgeQueueRecords",
+    "UpdateQueueRecordsVisibility",
+    "ReceiveDeadLetterQueueRecords",
+    "AcknowledgeDeadLetterQueueRecords",
+    "UpdateDeadLetterQueueRecordsVisibility",
+    "RestoreDeadLetterQueueRecords",
+];
+
+pub fn kinesis_operations() -> impl Iterator<Item = &'static str> {
+    SERVICE.names()
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_served_operation_has_an_access_rule() {
-        for operation in super::OPERATIONS {
-            let has_rule = tristream_model::access::Rule::of(operation.name).is_some();
-            assert_eq!(has_rule, operation.is_served(), "{}", operation.name);
-        }
-    }
+pub(crate) async fn answer<B>(door: &AwsDoor, head: &Parts, body: B) -> Response<ReplyBody>
+where
+    B: http_body::Body<Data = Bytes, Error: Send> + Send + Unpin + 'static,
+{
+    let serving = async {
+        let (handler, call) = SERVICE.receive(door, head, body).await?;
+        handler(&call).await.map_err(|error| call.in_aws_words(error))
+    };
+    reply::respond(Encoding::of(&head.headers), serving.await)
 }

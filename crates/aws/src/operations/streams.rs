@@ -4,7 +4,6 @@ use serde::Deserialize;
 use tristream_model::ErrorKind;
 use tristream_model::catalog::{NewStream, StreamChange, TagChange};
 use tristream_model::stream::{Mode, Tags};
-use uuid::Uuid;
 
 use super::settings::{self, KIB, ModeDetails};
 use super::{shapes, shards, tags};
@@ -13,7 +12,6 @@ use crate::call::Call;
 use crate::check;
 use crate::error::{ApiError, Code, Result};
 use crate::reply::Reply;
-use crate::retries;
 use crate::token::{MoreStreams, OpenWhen, Token};
 use crate::wire::{Object, Value, object};
 
@@ -49,14 +47,7 @@ pub(super) async fn create(call: &Call<'_>) -> Result<Reply> {
     if settings.mode == Some(Mode::Provisioned) && shards.is_none() {
         return Err(ApiError::invalid("A provisioned stream needs a ShardCount."));
     }
-    let request = retries::invocation(call.headers, call.body()).map_or_else(|| Uuid::new_v4().as_u128(), |it| it.id);
-    let new = NewStream { name: name.clone(), shards, settings };
-    let created = match call.gateway.create_stream_once(new.clone(), request).await {
-        // A refusal is remembered too, and the SDK retries this one because it may have passed.
-        Err(error) if error.kind == ErrorKind::LimitExceeded => call.gateway.create_stream(new).await,
-        created => created,
-    };
-    match created {
+    match call.gateway.create_stream(NewStream { name: name.clone(), shards, settings }).await {
         Err(error) if error.kind == ErrorKind::AlreadyExists => {
             Err(ApiError::new(Code::ResourceInUse, format!("Stream {name} under account {ACCOUNT} already exists.")))
         }

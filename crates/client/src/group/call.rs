@@ -11,6 +11,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
+use tristream_model::board::BEATS_PER_LEASE;
 use tristream_model::{Error, ErrorKind, Result, ShardId};
 use tristream_proto::v1::{self, consume_request::Message, consume_response::Event};
 
@@ -20,7 +21,6 @@ use crate::client::within;
 use crate::gateways::{Effect, Gateway};
 use crate::retry::Retry;
 
-const BEATS_PER_LEASE: u32 = 4;
 const MESSAGES_IN_WAITING: usize = 256;
 /// Two members of one name would evict each other for ever. A few evictions prove nothing, since the
 /// member's own abandoned calls may join late.

@@ -118,7 +118,7 @@ impl Gateway {
 impl Handle {
     async fn command(&self, command: GroupCommand) -> Result<Reply> {
         let (stream, key) = (self.routes.stream.name.clone(), self.key.clone());
-        self.gateway.shared.commit(Command::Board(BoardCommand::Group { stream, key, command })).await
+        self.gateway.commit(Command::Board(BoardCommand::Group { stream, key, command })).await
     }
 
     /// For a command that someone may mean for a KCL application.

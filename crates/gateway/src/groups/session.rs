@@ -10,8 +10,7 @@ use futures::future::{BoxFuture, Fuse, FusedFuture};
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
-use tristream_model::access::Subject;
-use tristream_model::board::{GroupCommand, Holdings, LEASE_MS, Mark, Member, Session, is_managed};
+use tristream_model::board::{BEATS_PER_LEASE, GroupCommand, Holdings, LEASE_MS, Mark, Member, Session, is_managed};
 use tristream_model::limits::{MIB, check_name, check_range};
 use tristream_model::{CONTROL_GROUP, Error, ErrorKind, Result, ShardId};
 use tristream_node::messages::{Reply, Request};
@@ -28,8 +27,7 @@ const PAGES_IN_WAITING: usize = 3;
 const MAX_UNANSWERED: usize = 1 << 16;
 const MAX_WAITING_STATE_BYTES: usize = 2 * MIB;
 const MARKS_PER_COMMAND: usize = 4096;
-/// Heartbeats and renewals in each lease, and their longest interval.
-const BEATS_PER_LEASE: u32 = 4;
+/// The longest interval between heartbeats, and between renewals.
 const SLOWEST_BEAT: Duration = Duration::from_secs(2);
 
 type Events = mpsc::Sender<Result<GroupEvent>>;
@@ -52,7 +50,7 @@ impl Gateway {
         check_range("the window in pages", window_pages.unwrap_or(1), 1..=MAX_WINDOW_PAGES)?;
         let handle = self.group_to_change(&stream, &group).await?;
         // Workers trust the state in such a group's checkpoints, and act on it with every right.
-        if is_managed(&group) && !self.may("CreateKey", Subject::Cluster) {
+        if is_managed(&group) && !self.is_cluster_admin() {
             let message = format!("group {group} belongs to a pipeline; joining it takes admin:*");
             return Err(Error::new(ErrorKind::PermissionDenied, message));
         }

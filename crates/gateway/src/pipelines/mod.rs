@@ -87,7 +87,7 @@ impl Gateway {
         // The definition comes last, so that no worker and no put finds it without its stream and group.
         let creating = async {
             self.prepare_source(&definition, &settings).await?;
-            self.shared.edit(vec![put_definition(&definition, None)]).await
+            self.edit(vec![put_definition(&definition, None)]).await
         };
         match creating.await {
             Err(error) if error.kind != ErrorKind::OutcomeUnknown => {
@@ -148,7 +148,7 @@ impl Gateway {
         if let Some(encryption) = encryption {
             self.set_encryption(&mut definition, encryption).await?;
         }
-        self.shared.edit(vec![put_definition(&definition, Some(stored_at))]).await.map(|()| definition)
+        self.edit(vec![put_definition(&definition, Some(stored_at))]).await.map(|()| definition)
     }
 
     pub async fn delete_pipeline(&self, kind: Kind, name: &str) -> Result<Definition> {
@@ -156,7 +156,7 @@ impl Gateway {
         // The definition goes last, so that a deletion that is cut short can be repeated.
         self.release_source(&definition).await?;
         let removal = Edit { change: Change::Remove, ..put_definition(&definition, Some(stored_at)) };
-        self.shared.edit(vec![removal]).await.map(|()| definition)
+        self.edit(vec![removal]).await.map(|()| definition)
     }
 
     /// With the version of its item.

@@ -41,6 +41,8 @@ impl Entrance {
         activity.add(node, report, self.now_ms());
         let still_defined = Edit { key: defined_at, expected: Some(defined.version), change: Change::Keep };
         let change = Change::Put(encoding::encode(&activity).into());
-        self.0.edit(vec![still_defined, Edit { key, expected: item.map(|item| item.version), change }]).await
+        self.admit_server("UpdatePipeline")?
+            .edit(vec![still_defined, Edit { key, expected: item.map(|item| item.version), change }])
+            .await
     }
 }

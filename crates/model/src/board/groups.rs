@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Position, Result, ShardId};
 
 pub const LEASE_MS: RangeInclusive<u32> = 500..=600_000;
 pub const DEFAULT_LEASE_MS: u32 = 10_000;
+/// How often a member and its gateway speak within one lease.
+pub const BEATS_PER_LEASE: u32 = 4;
 /// The state that one checkpoint may carry, and that all of a cluster's may.
 pub const MAX_STATE_BYTES: usize = MIB + (64 << 10);
 pub const MAX_GROUP_STATE_BYTES: usize = 16 * MIB;

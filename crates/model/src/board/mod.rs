@@ -14,7 +14,7 @@ use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 
 pub use groups::{
-    Checkpoint, DEFAULT_LEASE_MS, Group, GroupCommand, GroupKey, Holder, Holdings, LEASE_MS, Lease,
+    BEATS_PER_LEASE, Checkpoint, DEFAULT_LEASE_MS, Group, GroupCommand, GroupKey, Holder, Holdings, LEASE_MS, Lease,
     MAX_GROUP_STATE_BYTES, MAX_STATE_BYTES, Mark, Member, Origin, Session, check_group_name, is_managed,
 };
 pub use items::{Change, Edit, Item, ItemKey, MAX_ITEM_BYTES, Space};
