@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 /// A line of each client command that succeeds, and one that is refused. They run beside stream `s` and file `in.log`.
-const CLIENT_LINES: [(&str, &str); 10] = [
+const CLIENT_LINES: [(&str, &str); 11] = [
     ("stream list", "stream describe missing"),
     ("put s in.log", "put s missing.log"),
     ("get s", "get missing"),
@@ -12,8 +12,9 @@ const CLIENT_LINES: [(&str, &str); 10] = [
     ("trigger list", "trigger delete missing"),
     ("agent s in.log --once --state-dir state", "agent missing in.log --once --state-dir other"),
     ("cluster status", "cluster drain missing"),
+    ("usage", "usage --prices missing.toml"),
     ("key list", "key revoke missing"),
-    ("bench put --duration 100ms --warm-up 0s --total 1KiB --batch 1", "bench --stream s"),
+    ("bench put --duration 80s --warm-up 0s --total 64KiB --batch 1", "bench --stream s"),
 ];
 
 #[tokio::test]
@@ -88,6 +89,7 @@ async fn every_table_is_also_json() {
         "agent --status --state-dir state",
         "cluster status",
         "key list",
+        "usage",
     ] {
         assert!(serde_json::from_str::<serde_json::Value>(&output(line).await.text()).is_err(), "{line}");
         let json = output(&format!("{line} --json")).await.json();

@@ -59,7 +59,7 @@ pub fn faults(root: Command) -> Vec<String> {
                 faults.extend((!invokes(example, PROGRAM)).then(|| format!("{example} does not run {PROGRAM}")));
                 continue;
             };
-            let Some(words) = shlex::split(arguments) else {
+            let Some(words) = shlex::split(&arguments.replace("\\\n", "")) else {
                 faults.push(format!("{example} has an open quote"));
                 continue;
             };

@@ -1,7 +1,7 @@
 //! Text for people: tables, notes and progress.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::Context;

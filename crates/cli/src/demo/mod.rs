@@ -102,26 +102,26 @@ fn without_user_settings(command: &mut Command) {
 
 /// Returns once every record is acknowledged. The zone dies when half of them are sent.
 async fn write_and_kill(client: &Client, records: &[Record], victim: &Zone, children: &mut Children) -> Result<()> {
-    let status = client.cluster_status().await?;
-    let led: u32 = status.nodes.iter().filter(|node| node.zone == victim.name).map(|node| node.leaders).sum();
     let mut writer = client.writer(STREAM, WriterOptions::default()).await?;
     let (sent, mut unanswered) = mpsc::channel::<(Instant, Pending)>(RECORDS / BATCH_RECORDS);
     let answered = &Notify::new();
     let sending = async move {
-        let mut ticks = tokio::time::interval(BATCH_EVERY);
+        let (mut ticks, mut led) = (tokio::time::interval(BATCH_EVERY), 0);
         for (number, batch) in records.chunks(BATCH_RECORDS).enumerate() {
             ticks.tick().await;
             let is_halfway = number * BATCH_RECORDS == RECORDS / 2;
             if is_halfway {
                 // On a slow machine too, the zone is to die with acknowledged records on its disk.
                 answered.notified().await;
+                let nodes = client.cluster_status().await?.nodes;
+                led = nodes.iter().filter(|node| node.zone == victim.name).map(|node| u64::from(node.leaders)).sum();
             }
             sent.send((Instant::now(), writer.send(batch.to_vec()).await?)).await?;
             if is_halfway {
                 children.kill(VICTIM);
                 let (ended, status) = children.next_end().await?.context("no zone was running")?;
                 ensure!(ended == VICTIM, "another zone has stopped by itself ({status})");
-                let (zone, led) = (victim.name, counted(led.into(), "shard"));
+                let (zone, led) = (victim.name, counted(led, "shard"));
                 print(format_args!("Killed zone {zone}, which led {led}, in mid-write: {status}."))?;
             }
         }
