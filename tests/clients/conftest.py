@@ -1,11 +1,11 @@
 import itertools
-from pathlib import Path
 
 import pytest
 
 from support import sdk
 from support.balancer import Balancer
 from support.cluster import Cluster
+from support.isolation import require_isolation
 from support.wire import Wire
 
 pytest.register_assert_rewrite("kcl_story")
@@ -13,8 +13,7 @@ STREAM_NUMBERS = itertools.count()
 
 
 def pytest_sessionstart():
-    if len(Path("/proc/net/route").read_text().splitlines()) > 1:
-        pytest.exit("these clients default to real AWS: start the tests with tests/clients/run", returncode=1)
+    require_isolation("tests/clients/run")
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,9 @@
 import itertools
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
+from support.isolation import require_isolation
 
 from parts.servers import LambdaEmulator, OpenSearch, PostgreSql, SeaweedFs
 from parts.site import Site
@@ -13,8 +13,7 @@ NUMBERS = itertools.count()
 
 
 def pytest_sessionstart():
-    if len(Path("/proc/net/route").read_text().splitlines()) > 1:
-        pytest.exit("these programs default to real AWS: start the tests with tests/delivery/run", returncode=1)
+    require_isolation("tests/delivery/run")
 
 
 @pytest.fixture(scope="session")

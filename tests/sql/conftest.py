@@ -1,7 +1,7 @@
 import itertools
-from pathlib import Path
 
 import pytest
+from support.isolation import require_isolation
 
 from lab import Lab
 
@@ -9,8 +9,7 @@ NUMBERS = itertools.count()
 
 
 def pytest_sessionstart():
-    if len(Path("/proc/net/route").read_text().splitlines()) > 1:
-        pytest.exit("boto3 defaults to real AWS: start the tests with tests/sql/run", returncode=1)
+    require_isolation("tests/sql/run")
 
 
 @pytest.fixture(scope="session")

@@ -182,7 +182,9 @@ def test_whole_numbers_are_right_or_refused_and_never_wrap(lab, name):
     assert lab.rows(f"SELECT sum(v), sum(DISTINCT v) AS once FROM {name} HAVING sum(v) > 0") == [
         {f"sum({name}.v)": HUGE, "once": 0}
     ]
-    assert lab.rows(f"SELECT v - 1 AS n, count(*) AS c FROM {name} WHERE v > 0 GROUP BY v - 1") == [{"n": HUGE - 1, "c": 2}]
+    assert lab.rows(f"SELECT v - 1 AS n, count(*) AS c FROM {name} WHERE v > 0 GROUP BY v - 1") == [
+        {"n": HUGE - 1, "c": 2}
+    ]
     exact = f"SELECT sum(CAST(v AS DECIMAL(38, 0))) AS n FROM {name} WHERE v > 0"
     assert lab.rows(exact) == [{"n": 2 * HUGE}]
     for query in [
@@ -241,7 +243,11 @@ def test_no_record_can_give_a_terminal_orders(lab, name):
     order = "\x1b[2J\x9b2J\u202e"
     lab.stream(name, [f"n,{order}", f"1,x{order}"])
     query = f"SELECT * FROM {name}"
-    for arguments in [["get", name], ["get", name, "--json"], *(["sql", *style, query] for style in [[], ["--json"], ["--csv"]])]:
+    for arguments in [
+        ["get", name],
+        ["get", name, "--json"],
+        *(["sql", *style, query] for style in [[], ["--json"], ["--csv"]]),
+    ]:
         screen, terminal = pty.openpty()
         command = [os.environ["TRISTREAM_BINARY"], *arguments]
         subprocess.run(command, env=lab.environment(), stdout=terminal, check=True, timeout=90)

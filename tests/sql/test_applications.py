@@ -32,7 +32,9 @@ def test_a_sum_that_overflows_is_a_failed_result_and_blocks_no_other(lab, name):
     huge = 2**63 - 1
     lab.stream(name, [{"t": at(second), "v": v} for second, v in [(1, huge), (2, huge), (200, huge), (999, 1)]])
     windows = create(lab, name, f"SELECT sum(v) AS total FROM {name} GROUP BY {TUMBLE}")
-    sliding = create(lab, name + "s", f"SELECT sum(v) OVER (ORDER BY t RANGE INTERVAL '1' MINUTE PRECEDING) AS total FROM {name}")
+    sliding = create(
+        lab, name + "s", f"SELECT sum(v) OVER (ORDER BY t RANGE INTERVAL '1' MINUTE PRECEDING) AS total FROM {name}"
+    )
     for application, out, results in [(name, windows, 1), (name + "s", sliding, 2)]:
         lab.await_counts(application, results=results, failed=1)
         assert lab.await_records(out, results) == [{"total": huge}] * results

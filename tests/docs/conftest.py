@@ -1,0 +1,5 @@
+from support.isolation import require_isolation
+
+
+def pytest_sessionstart():
+    require_isolation("tests/docs/run")
