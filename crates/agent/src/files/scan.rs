@@ -1,5 +1,8 @@
 //! Works out what has become of each file, and what each new file is.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
@@ -37,32 +40,47 @@ struct Scan<'a> {
     state: &'a mut State,
     problems: Problems,
     copies: BTreeSet<PathBuf>,
+    /// The files whose beginnings were known before the last listing.
+    begun: BTreeSet<FileNumber>,
     now_ms: u64,
 }
 
 impl Files {
     /// `begin` applies to the files that are new.
     pub fn scan(&mut self, state: &mut State, begin: Begin, now_ms: u64) {
-        let problems = std::mem::take(&mut self.read_problems);
-        let mut scan = Scan { files: self, state, problems, copies: BTreeSet::new(), now_ms };
-        let mut looks = 0;
-        let listing = loop {
-            let listing = scan.list();
-            scan.discover(&listing, begin);
-            looks += 1;
-            // A listing can miss a file, or its copy, while that is being renamed.
-            if !scan.is_any_newly_missing() || looks == MAX_LISTINGS {
-                break listing;
-            }
-            std::thread::sleep(LISTING_PAUSE);
-        };
-        scan.locate(&listing);
-        scan.retire();
-        scan.report();
+        let mut scan = Scan::new(self, state, now_ms);
+        let listing = scan.list();
+        scan.finish(listing, begin);
     }
 }
 
-impl Scan<'_> {
+impl<'a> Scan<'a> {
+    fn new(files: &'a mut Files, state: &'a mut State, now_ms: u64) -> Self {
+        let (problems, begun) = (std::mem::take(&mut files.read_problems), begun(state));
+        Self { files, state, problems, copies: BTreeSet::new(), begun, now_ms }
+    }
+
+    fn finish(mut self, mut listing: BTreeMap<PathBuf, Found>, begin: Begin) {
+        for looks in 1.. {
+            self.discover(&listing, begin);
+            // A beginning that was first read after the listing may follow a copy and a truncation that it lacks.
+            let before = std::mem::replace(&mut self.begun, begun(self.state));
+            let has_any_begun = !self.begun.is_subset(&before);
+            // A listing can miss a file, or its copy, while that is being renamed.
+            let is_any_missing = self.is_any_newly_missing();
+            if !has_any_begun && !is_any_missing || looks == MAX_LISTINGS {
+                break;
+            }
+            if is_any_missing {
+                std::thread::sleep(LISTING_PAUSE);
+            }
+            listing = self.list();
+        }
+        self.locate(&listing);
+        self.retire();
+        self.report();
+    }
+
     /// The files are looked at after the listing, so the original of any copy in it is known up to
     /// date. A truncation calls for another listing, which then has the copy.
     fn list(&mut self) -> BTreeMap<PathBuf, Found> {
@@ -238,8 +256,11 @@ impl Scan<'_> {
         if origin.is_some() {
             let last_turn = self.state.next_number();
             let current = log.metadata().ok().map(|metadata| FileId::of(&metadata));
-            let is_current = |followed: &&mut Followed| followed.id.is_some() && followed.id == current;
-            self.state.files.values_mut().filter(is_current).for_each(|followed| followed.turn = last_turn);
+            // The log's last known file may itself have been rotated since it was listed.
+            let is_newer = |it: &&mut Followed| {
+                it.id.is_some() && it.id == current || it.path == log && it.modified_ms > found.modified_ms
+            };
+            self.state.files.values_mut().filter(is_newer).for_each(|followed| followed.turn = last_turn);
         }
         let followed = Followed {
             log: log.to_owned(),
@@ -334,6 +355,10 @@ impl Scan<'_> {
         }
         (self.state.problems, self.state.copies) = (self.problems, self.copies);
     }
+}
+
+fn begun(state: &State) -> BTreeSet<FileNumber> {
+    state.files.iter().filter(|(_, followed)| !followed.mark.is_blank()).map(|(number, _)| *number).collect()
 }
 
 fn is_unreadable(problems: &Problems, followed: &Followed) -> bool {
