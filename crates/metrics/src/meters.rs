@@ -92,7 +92,12 @@ impl Meters {
         self.0.write().retain(|subject, Meter(row)| {
             let (is_held, mut row) = (Arc::strong_count(row) > 1, row.lock());
             let stats = row.take_news(now_ms);
-            let idle_ms = if subject.kind == Kind::Shard { SHARD_IDLE_MS } else { IDLE_MS };
+            let idle_ms = match subject.kind {
+                Kind::Shard => SHARD_IDLE_MS,
+                // These are held exactly as long as they exist, and an alert needs their 0 before a first failure.
+                Kind::Delivery | Kind::Trigger | Kind::Door if is_held => u64::MAX,
+                _ => IDLE_MS,
+            };
             if !stats.is_empty() {
                 row.sampled_ms = now_ms;
                 subjects.push((subject.clone(), stats));

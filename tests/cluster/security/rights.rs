@@ -278,7 +278,7 @@ async fn metrics_need_the_read_right_on_everything() {
         let socket = cluster.tls(cluster.ports.client(0), "localhost").await.unwrap();
         let head = format!("GET /metrics HTTP/1.1\r\nHost: localhost\r\nAuthorization: {authorization}");
         let (status, response) = http_exchange(socket, &head).await;
-        assert_eq!(status == 200, response.contains("tristream_node_up{"), "{response}");
+        assert_eq!(status == 200, response.contains("tristream_cluster_node_up{"), "{response}");
         status
     };
     for stranger in &callers.strangers {
