@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http.client import HTTPConnection
+from pathlib import Path
 from typing import Any
 
 from processes import TARGET, Group, Process, group, proc_field, run, run_json, timed, wait_until
@@ -31,13 +32,19 @@ class Aws:
         self.connection = HTTPConnection("127.0.0.1", port, timeout=60)
 
     def call(self, operation: str, **request: object) -> Any:
-        headers = {"content-type": "application/x-amz-json-1.1", "x-amz-target": f"Kinesis_20131202.{operation}"}
-        self.connection.request("POST", "/", json.dumps(request).encode(), headers)
+        return self.call_service("Kinesis_20131202", operation, **request)
+
+    def call_service(self, service: str, operation: str, /, **request: object) -> Any:
+        headers = {"content-type": "application/x-amz-json-1.1", "x-amz-target": f"{service}.{operation}"}
+        return json.loads(self.exchange("POST", "/", request, headers) or "{}")
+
+    def exchange(self, method: str, path: str, request: object = None, headers: dict[str, str] | None = None) -> bytes:
+        self.connection.request(method, path, None if request is None else json.dumps(request).encode(), headers or {})
         response = self.connection.getresponse()
         body = response.read()
-        if response.status != 200:
-            raise RuntimeError(f"{operation}: {body.decode()}")
-        return json.loads(body or "{}")
+        if response.status >= 300:
+            raise RuntimeError(f"{path} {headers}: {body.decode()}")
+        return body
 
     def put(self, stream: str) -> None:
         self.call("PutRecord", StreamName=stream, PartitionKey=os.urandom(8).hex(), Data=encoded(os.urandom(100)))
@@ -55,8 +62,8 @@ def encoded(data: bytes) -> str:
 
 
 class Cluster:
-    def __init__(self, nodes: Group, secure: bool) -> None:
-        self.group, self.folder = nodes, nodes.folder
+    def __init__(self, nodes: Group, secure: bool, server: Path) -> None:
+        self.group, self.folder, self.server = nodes, nodes.folder, server
         self.nodes: dict[int, Process] = {}
         self.secrets: list[object] = []
         scheme = "https" if secure else "http"
@@ -72,7 +79,9 @@ class Cluster:
         founders = ",".join(f"127.0.0.1:{port}" for port in PEER_PORTS)
         place = f"--listen {ADDRESSES[zone]} --zone {'abc'[zone]} --peer-listen 127.0.0.1:{PEER_PORTS[zone]}"
         files = ["--data-dir", self.folder / f"{zone}", "--master-key-file", self.folder / "master.key", *self.secrets]
-        self.nodes[zone] = self.group.start(f"{zone}", BINARY, "serve --share-cores", place, "--join", founders, *files)
+        self.nodes[zone] = self.group.start(
+            f"{zone}", self.server, "serve --share-cores", place, "--join", founders, *files
+        )
 
     def wait_until_ready(self) -> None:
         for port in PORTS:
@@ -112,9 +121,9 @@ def is_ready(port: int) -> bool:
 
 
 @contextmanager
-def three_zones(secure: bool = False) -> Iterator[Cluster]:
+def three_zones(secure: bool = False, server: Path = BINARY) -> Iterator[Cluster]:
     with group("tristream") as nodes:
-        cluster = Cluster(nodes, secure)
+        cluster = Cluster(nodes, secure, server)
         for zone in range(3):
             cluster.start(zone)
         if secure:

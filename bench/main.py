@@ -5,6 +5,8 @@ import os
 import sys
 from argparse import ArgumentParser
 
+import baseline
+import everyday
 import failover
 import groups
 import pipelines
@@ -17,7 +19,7 @@ import under_load
 from cluster import Pace
 from processes import OUTPUT
 
-MODULES = [side_by_side, under_load, failover, scale, groups, producers, pipelines, sql]
+MODULES = [side_by_side, under_load, failover, scale, everyday, groups, producers, pipelines, sql, baseline]
 MEASUREMENTS = {name: measure for module in MODULES for name, measure in module.MEASUREMENTS.items()}
 
 

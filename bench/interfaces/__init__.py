@@ -1,0 +1,1 @@
+"""The same everyday steps, through each interface."""
