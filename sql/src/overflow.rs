@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, exec_datafusion_err};
 use datafusion::config::ConfigOptions;
@@ -14,7 +12,8 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Volatility, cast, create_udf,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -38,27 +37,38 @@ impl AnalyzerRule for CheckOverflow {
 
 fn check_operators(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-    plan.map_expressions(|expr| {
-        let name = names.save(&expr);
-        Ok(expr.transform_up(|expr| Ok(checked(expr, &schema)))?.update_data(|expr| name.restore(expr)))
-    })
+    plan.map_expressions(|expr| rewrite(expr, &names, &|expr| checked(expr, &schema)))
+}
+
+/// Changes the parts of an expression, and keeps the name by which later steps know it.
+fn rewrite(expr: Expr, names: &NamePreserver, change: &dyn Fn(Expr) -> Transformed<Expr>) -> Result<Transformed<Expr>> {
+    if let Expr::GroupingSet(_) = expr {
+        return expr.map_children(|key| rewrite(key, names, change));
+    }
+    let name = names.save(&expr);
+    Ok(expr.transform_up(|part| Ok(change(part)))?.update_data(|expr| name.restore(expr)))
 }
 
 fn checked(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    let (name, kernel, operands): (_, Kernel, _) = match &expr {
+    let (step, operands) = match &expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::Plus => ("addition", |it, _| numeric::add(&it[0], &it[1]), vec![left, right]),
-            Operator::Minus => ("subtraction", |it, _| numeric::sub(&it[0], &it[1]), vec![left, right]),
-            Operator::Multiply => ("multiplication", |it, _| numeric::mul(&it[0], &it[1]), vec![left, right]),
+            Operator::Plus => (Step::Addition, vec![left, right]),
+            Operator::Minus => (Step::Subtraction, vec![left, right]),
+            Operator::Multiply => (Step::Multiplication, vec![left, right]),
             _ => return Transformed::no(expr),
         },
-        Expr::Negative(operand) => ("negation", |it, _| numeric::neg(&it[0]), vec![operand]),
+        Expr::Negative(operand) => (Step::Negation, vec![operand]),
         _ => return Transformed::no(expr),
     };
     match operands.iter().map(|operand| whole_type(operand, schema)).collect::<Option<Vec<_>>>() {
         Some(types) => {
             let result = types[0].clone();
-            Transformed::yes(call(name, kernel, operands.into_iter().map(|it| (**it).clone()).collect(), types, result))
+            Transformed::yes(Checked::call(
+                step,
+                operands.into_iter().map(|it| (**it).clone()).collect(),
+                types,
+                result,
+            ))
         }
         None => Transformed::no(expr),
     }
@@ -72,12 +82,11 @@ fn check_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if !wide.transformed {
         return Ok(wide);
     }
-    let kernel: Kernel = |it, to| cast_with_options(&it[0], to, &CastOptions { safe: false, ..Default::default() });
     let columns = narrow.iter().zip(wide.data.schema().fields()).map(|((table, field), wide)| {
         let (column, from, to) = (Expr::Column(Column::from((table, field))), wide.data_type(), field.data_type());
         match from == to {
             true => column,
-            false => call("sum", kernel, vec![column], vec![from.clone()], to.clone()).alias(field.name()),
+            false => Checked::call(Step::Sum, vec![column], vec![from.clone()], to.clone()).alias(field.name()),
         }
     });
     let columns = columns.collect();
@@ -101,17 +110,12 @@ fn widen_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             _ => &mut [],
         };
         let Some(argument) = arguments.first_mut().filter(|it| whole_type(it, &schema).is_some()) else {
-            return Ok(Transformed::no(expr));
+            return Transformed::no(expr);
         };
         *argument = cast(argument.clone(), WIDE);
-        Ok(Transformed::yes(expr))
+        Transformed::yes(expr)
     };
-    let plan = plan.transform_data(|plan| {
-        plan.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(expr.transform_up(widen)?.update_data(|expr| name.restore(expr)))
-        })
-    })?;
+    let plan = plan.transform_data(|plan| plan.map_expressions(|expr| rewrite(expr, &names, &widen)))?;
     if plan.transformed { plan.map_data(LogicalPlan::recompute_schema) } else { Ok(plan) }
 }
 
@@ -119,16 +123,65 @@ fn whole_type(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
     expr.get_type(schema).ok().filter(DataType::is_integer)
 }
 
-/// From its operands and the type of its result.
-type Kernel = fn(&[ArrayRef], &DataType) -> Result<ArrayRef, ArrowError>;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Step {
+    Addition,
+    Subtraction,
+    Multiplication,
+    Negation,
+    /// Narrows a sum that is already made.
+    Sum,
+}
 
-fn call(name: &'static str, kernel: Kernel, operands: Vec<Expr>, types: Vec<DataType>, result: DataType) -> Expr {
-    let to = result.clone();
-    let run = move |operands: &[ColumnarValue]| {
-        let computed = kernel(&ColumnarValue::values_to_arrays(operands)?, &to).map_err(|_| {
-            exec_datafusion_err!("a whole number overflows in this {name}; CAST its values to DOUBLE or DECIMAL(38, 0)")
-        });
-        Ok(ColumnarValue::Array(computed?))
-    };
-    create_udf(&format!("checked_{name}"), types, result, Volatility::Immutable, Arc::new(run)).call(operands)
+/// Two of a kind must be equal, because the planner matches expressions by equality.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked {
+    step: Step,
+    name: String,
+    signature: Signature,
+    result: DataType,
+}
+
+impl Checked {
+    fn call(step: Step, operands: Vec<Expr>, types: Vec<DataType>, result: DataType) -> Expr {
+        let (name, signature) = (format!("{step:?}").to_lowercase(), Signature::exact(types, Volatility::Immutable));
+        ScalarUDF::from(Self { step, name, signature, result }).call(operands)
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let is_nullable = call.arg_fields.iter().any(|field| field.is_nullable());
+        Ok(Field::new(&self.name, self.result.clone(), is_nullable).into())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let operands = ColumnarValue::values_to_arrays(&call.args)?;
+        let (first, last) = (&operands[0], &operands[operands.len() - 1]);
+        let computed = match self.step {
+            Step::Addition => numeric::add(first, last),
+            Step::Subtraction => numeric::sub(first, last),
+            Step::Multiplication => numeric::mul(first, last),
+            Step::Negation => numeric::neg(first),
+            Step::Sum => cast_with_options(first, &self.result, &CastOptions { safe: false, ..Default::default() }),
+        };
+        computed.map(ColumnarValue::Array).map_err(|_| {
+            exec_datafusion_err!(
+                "a whole number overflows in this {}; CAST its values to DOUBLE or DECIMAL(38, 0)",
+                self.name
+            )
+        })
+    }
 }

@@ -200,6 +200,30 @@ def test_whole_numbers_are_right_or_refused_and_never_wrap(lab, name):
         assert "overflows" in lab.refusal(query.format(name)), query
 
 
+def test_arithmetic_on_whole_numbers_works_wherever_an_expression_may_stand(lab, name):
+    lab.stream(name, [{"v": 1}, {"v": 2}, {"v": 2}, {"v": None}])
+    for query, expected in [
+        ("SELECT sum(v) OVER (PARTITION BY v + 1) + count(*) OVER (PARTITION BY v + 1) FROM {} WHERE v = 2", [6, 6]),
+        ("SELECT sum(c) FROM (SELECT count(*) * 2 + 1 AS c FROM {} GROUP BY v)", [11]),
+        ("SELECT sum(v) FROM {} WHERE v > 0 GROUP BY ROLLUP (v + 1) ORDER BY sum(v) * -1", [5, 4, 1]),
+        (
+            "SELECT grouping(v + 1) FROM {} WHERE v = 1 GROUP BY GROUPING SETS ((v + 1), (v + 1, v), ()) ORDER BY 1",
+            [0, 0, 1],
+        ),
+        ("SELECT DISTINCT v * 2 AS w FROM {} ORDER BY w LIMIT 1 + 1", [2, 4]),
+        ("SELECT count(*) FROM {0} a JOIN {0} b ON a.v + 1 = b.v", [2]),
+        ("SELECT v FROM {0} a WHERE v * 2 = (SELECT sum(v) FROM {0} b WHERE b.v = a.v)", [2, 2]),
+        ("SELECT v FROM {0} a WHERE EXISTS (SELECT 1 FROM {0} b WHERE b.v = a.v + 1)", [1]),
+        ("SELECT sum(v) FILTER (WHERE v > 9) FROM {}", [None]),
+        ("SELECT sum(v) / count(v) - length('ab') FROM {}", [-1]),
+    ]:
+        assert [value for row in lab.rows(query.format(name)) for value in row.values()] == expected, query
+
+
+def test_a_sum_of_text_is_refused_with_the_cause(lab, name):
+    assert "cannot take text" in lab.refusal(f"SELECT sum(v) FROM {lab.stream(name, [{'v': '3 kg'}])}")
+
+
 @pytest.mark.parametrize("records", [[{"Price": 1, "price": 2}], ["Price,price", "1,2"]])
 def test_names_that_differ_only_in_case_must_be_spelled_exactly(lab, name, records):
     lab.stream(name, records)

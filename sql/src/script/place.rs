@@ -44,6 +44,14 @@ impl From<DataFusionError> for Mistake {
                 "a window needs a timestamp with no zone; for a number, use to_timestamp() or to_timestamp_millis()"
                     .into();
         }
+        if let Some((function, _)) = message.split_once(" failed to match any signature")
+            && message.contains("Utf8")
+        {
+            message = format!(
+                "{function} cannot take text. A column is TEXT unless two thirds of its values have one type; \
+                 convert it with TRY_CAST"
+            );
+        }
         if let DataFusionError::SchemaError(cause, _) = error.find_root()
             && let SchemaError::FieldNotFound { field, valid_fields } = &**cause
         {
