@@ -95,23 +95,28 @@ async fn a_request_has_one_id_in_its_reply_and_in_the_logs_of_its_gateway_and_it
     cluster.environment.extend([("TRISTREAM_LOG", "requests=info".into()), ("TRISTREAM_LOG_FORMAT", "json".into())]);
     cluster.start_all().await;
     let gateway = cluster.add_gateway().await;
-    create(&cluster.client().await, "s", 1).await;
+    let created = cluster.stub(gateway).create_stream(on_demand("s", 1)).await.unwrap();
     let request = PutRecordsRequest { stream: "s".into(), records: numbered(0..1), producer: None };
-    let reply = cluster.stub(gateway).put_records(request).await.unwrap();
-    let id = reply.metadata().get("x-request-id").unwrap().to_str().unwrap();
+    let stored = cluster.stub(gateway).put_records(request).await.unwrap();
 
-    let lines = |server| -> Vec<Value> {
-        cluster
-            .log(server)
-            .lines()
-            .filter(|line| line.contains(id))
-            .map(|it| serde_json::from_str(it).unwrap())
-            .collect()
-    };
-    let [at_gateway] = &lines(gateway)[..] else { panic!("{}", cluster.log(gateway)) };
-    assert_eq!((&at_gateway["operation"], &at_gateway["request"]), (&json!("PutRecords"), &json!(id)));
-    let stored = |line: &Value| line["message"] == "a node answered a put" && line["refusal"].is_null();
-    assert_eq!(ZONES.into_iter().flat_map(lines).filter(stored).count(), 1);
+    for (reply, operation, at_node) in [
+        (created.metadata(), "CreateStream", "a node answered a change"),
+        (stored.metadata(), "PutRecords", "a node answered a put"),
+    ] {
+        let id = reply.get("x-request-id").unwrap().to_str().unwrap();
+        let lines = |server| -> Vec<Value> {
+            cluster
+                .log(server)
+                .lines()
+                .filter(|line| line.contains(id))
+                .map(|it| serde_json::from_str(it).unwrap())
+                .collect()
+        };
+        let [at_gateway] = &lines(gateway)[..] else { panic!("{}", cluster.log(gateway)) };
+        assert_eq!((&at_gateway["operation"], &at_gateway["request"]), (&json!(operation), &json!(id)));
+        let succeeded = |line: &Value| line["message"] == at_node && line["refusal"].is_null();
+        assert_eq!(ZONES.into_iter().flat_map(lines).filter(succeeded).count(), 1);
+    }
 }
 
 #[tokio::test]

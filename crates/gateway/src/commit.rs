@@ -26,14 +26,14 @@ impl Gateway {
 
     /// It checks no right. A command that an earlier attempt of this call has committed succeeds, and changes nothing.
     pub(crate) async fn commit(&self, command: Command) -> Result<Reply> {
-        let submit = |request| {
-            let command = &command;
-            let asking = move || Request::Command { request, command: Box::new(command.clone()) };
+        let submit = |id| {
+            let (request, command) = (self.request_id(), &command);
+            let asking = move || Request::Command { id, request, command: Box::new(command.clone()) };
             self.shared.cluster.insist(CONTROL_GROUP, deadline(), asking)
         };
         let invocation = self.caller.invocation;
-        let request = invocation.map_or_else(unique_id, |call| request_id(call.id, self.key_id(), &command));
-        let answer = match submit(request).await {
+        let id = invocation.map_or_else(unique_id, |call| command_id(call.id, self.key_id(), &command));
+        let answer = match submit(id).await {
             // The catalogue remembers a refusal too, whose cause may have passed. It changed nothing.
             Err(Refusal::Failed(_)) if invocation.is_some_and(|call| call.is_retry) => submit(unique_id()).await,
             answer => answer,
@@ -46,7 +46,7 @@ impl Gateway {
 }
 
 /// It goes by the command and not by its place in the call, because a call may commit several, and a retry others.
-fn request_id(call: u128, key_id: Option<&str>, command: &Command) -> u128 {
+fn command_id(call: u128, key_id: Option<&str>, command: &Command) -> u128 {
     let hash = digest(&SHA256, &encoding::encode(&(call, key_id, command)));
     hash.as_ref().iter().take(size_of::<u128>()).fold(0, |id, byte| id << 8 | u128::from(*byte))
 }
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn only_the_same_command_of_the_same_call_and_caller_counts_as_a_repeat() {
-        let id = |call, key, on| request_id(call, Some(key), &Command::SetThroughputCommitment(on));
+        let id = |call, key, on| command_id(call, Some(key), &Command::SetThroughputCommitment(on));
         assert_eq!(id(1, "a", true), id(1, "a", true));
         assert!([id(2, "a", true), id(1, "b", true), id(1, "a", false)].iter().all(|other| *other != id(1, "a", true)));
     }

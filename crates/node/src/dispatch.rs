@@ -31,12 +31,13 @@ impl Core {
     pub fn handle(self: &Arc<Self>, request: Request) -> Handling {
         let logged = match &request {
             _ if !tracing::enabled!(target: REQUEST_LOG, Level::INFO) => None,
-            Request::Put(target, _) => Some(("put", *target)),
-            Request::Read(target, _) => Some(("read", *target)),
+            Request::Put(target, _) => Some(("put", target.request, target.group)),
+            Request::Read(target, _) => Some(("read", target.request, target.group)),
+            Request::Command { request, .. } => Some(("change", *request, CONTROL_GROUP)),
             _ => None,
         };
         let handling = self.route(request).unwrap_or_else(|refusal| ready(Err(refusal)).boxed());
-        let Some((what, Target { group, request, .. })) = logged else { return handling };
+        let Some((what, request, group)) = logged else { return handling };
         let began = Instant::now();
         Box::pin(handling.inspect(move |answer| {
             let (micros, refusal) = (began.elapsed().as_micros() as u64, answer.as_ref().err().map(display));
@@ -94,7 +95,7 @@ impl Core {
             Request::Open(group, inheritance) => {
                 self.submit(&self.shard(group).ok_or(Refusal::NoReplica)?, Job::Open(inheritance))?
             }
-            Request::Command { request, command } => async move { node.command(request, *command).await }.boxed(),
+            Request::Command { id, command, .. } => async move { node.command(id, *command).await }.boxed(),
             Request::Query(query) => async move { node.query(query).await }.boxed(),
             Request::AwaitCatalog { revision } => {
                 self.await_catalog(LONGEST_WAIT, move |catalog| catalog.revision >= revision)

@@ -55,9 +55,11 @@ pub enum Request {
     Seal(GroupId),
     /// To a child shard's leader, before it takes its first record.
     Open(GroupId, Box<Inheritance>),
-    /// To the control leader. `request` is the same on each retry.
+    /// To the control leader. `id` is the same on each retry, also on a client's.
     Command {
-        request: u128,
+        id: u128,
+        /// For the logs.
+        request: RequestId,
         command: Box<Command>,
     },
     /// To the control leader.

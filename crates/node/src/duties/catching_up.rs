@@ -51,7 +51,11 @@ async fn take_seat(node: &Core, member: Member) -> Result<(), NodeError> {
         }
         tracing::info!(zone = member.zone, address = member.peer_address, "joining the cluster");
         let request = fastrand::u128(..);
-        let join = || Request::Command { request, command: Box::new(Command::Join(member.clone())) };
+        let join = || Request::Command {
+            id: request,
+            request: Default::default(),
+            command: Box::new(Command::Join(member.clone())),
+        };
         if let Err(Refusal::Failed(error)) = node.cluster.insist(CONTROL_GROUP, deadline, join).await {
             if !error.kind.is_transient() {
                 return Err(NodeError::Misconfigured(error.message));
