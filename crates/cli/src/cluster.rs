@@ -7,6 +7,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use tristream_client::v1::{ClusterStatusResponse, NodeStatus};
 use tristream_client::{Client, Error, ErrorKind};
+use tristream_model::health::NodeHealth;
 
 use crate::connection::is_ready;
 use crate::family::Family;
@@ -115,13 +116,8 @@ fn status_text(status: &ClusterStatusResponse) -> String {
 }
 
 fn node_row(node: &NodeStatus) -> Vec<String> {
-    let state = match (node.up, node.ready) {
-        (false, _) => "down",
-        (true, _) if node.disk_full => "disk full",
-        (true, _) if node.draining => "draining",
-        (true, false) => "catching up",
-        (true, true) => "ready",
-    };
+    let state =
+        NodeHealth { up: node.up, ready: node.ready, disk_full: node.disk_full, draining: node.draining }.word();
     let mut row = vec![node.zone.clone(), node.id.clone(), state.to_owned(), node.client_address.clone()];
     if node.up {
         row.extend([node.replicas, node.leaders, node.replicas_behind].map(|count| count.to_string()));

@@ -96,6 +96,14 @@ pub struct Counts {
     pub failed: u64,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State<'a> {
+    Stopped,
+    AwaitingWorker,
+    Failing(&'a str),
+    Running,
+}
+
 pub fn own_stream(application: &str) -> String {
     format!("sql.{application}")
 }
@@ -110,6 +118,15 @@ impl Application {
     pub fn error_stream(&self) -> String {
         let output = self.spec.outputs.iter().find(|output| output.name.eq_ignore_ascii_case(ERROR_OUTPUT));
         output.map_or_else(|| self.own_stream(), |output| output.stream.clone())
+    }
+
+    pub fn state(&self, now_ms: u64) -> State<'_> {
+        match &self.activity.problem {
+            _ if !self.running => State::Stopped,
+            _ if !self.has_worker(now_ms) => State::AwaitingWorker,
+            Some(problem) => State::Failing(problem),
+            None => State::Running,
+        }
     }
 
     pub fn has_worker(&self, now_ms: u64) -> bool {

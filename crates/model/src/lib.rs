@@ -10,6 +10,7 @@ pub mod dedup;
 pub mod encoding;
 mod error;
 pub mod hash;
+pub mod health;
 pub mod limits;
 pub mod load;
 mod members;

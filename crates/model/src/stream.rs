@@ -9,6 +9,9 @@ use crate::hash::HashRange;
 use crate::placement::{Placement, ReplicaId};
 use crate::{Error, ErrorKind, GroupId, Position, Result, SequenceNumber, ShardId};
 
+/// What encryption calls the master key, unless the caller names it.
+pub const MASTER_KEY_NAME: &str = "alias/aws/kinesis";
+
 pub type Tags = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tristream_client::{Client, ErrorKind, Start};
 use tristream_command::output::{print, print_json, table};
 use tristream_command::units::{parse_start, show_time};
-use tristream_model::application::{Application, ERROR_OUTPUT, Output, Spec, Table};
+use tristream_model::application::{Application, ERROR_OUTPUT, Output, Spec, State, Table};
 
 use crate::options::Options;
 use crate::script::Text;
@@ -142,11 +142,11 @@ impl AppArgs {
 
 fn status(application: &Application) -> String {
     let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    match &application.activity.problem {
-        _ if !application.running => "stopped".into(),
-        _ if !application.has_worker(now_ms) => "waiting for a worker; run `tristream sql worker`".into(),
-        Some(problem) => format!("failing: {problem}"),
-        None => "running".into(),
+    match application.state(now_ms) {
+        State::Stopped => "stopped".into(),
+        State::AwaitingWorker => "waiting for a worker; run `tristream sql worker`".into(),
+        State::Failing(problem) => format!("failing: {problem}"),
+        State::Running => "running".into(),
     }
 }
 

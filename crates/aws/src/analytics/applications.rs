@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use tristream_model::Start;
-use tristream_model::application::{self, Application, DEFAULT_IDLE_MS, DEFAULT_LATENESS_MS, Spec, Table};
+use tristream_model::application::{self, Application, DEFAULT_IDLE_MS, DEFAULT_LATENESS_MS, Spec, State, Table};
 
 use super::schema::{FormatType, Schema};
 use super::{StartingPosition, stream_in};
@@ -143,11 +143,10 @@ pub(super) async fn describe(call: &Call<'_>, named: Named) -> Result<Json> {
 }
 
 fn summary(call: &Call<'_>, application: &Application) -> Json {
-    let is_at_work = application.has_worker(call.gateway.now_ms()) && application.activity.problem.is_none();
-    let status = match (application.running, is_at_work) {
-        (false, _) => "READY",
-        (true, false) => "STARTING",
-        (true, true) => "RUNNING",
+    let status = match application.state(call.gateway.now_ms()) {
+        State::Stopped => "READY",
+        State::AwaitingWorker | State::Failing(_) => "STARTING",
+        State::Running => "RUNNING",
     };
     let name = &application.spec.name;
     let arn = call.region.arn("kinesisanalytics", "application", name);

@@ -12,7 +12,7 @@ use tristream_model::catalog::{NewStream, StreamChange, TagChange};
 use tristream_model::hash::parse_hash_key;
 use tristream_model::limits::{MAX_RECORDS_PER_READ, MIB};
 use tristream_model::reshard::Step;
-use tristream_model::stream::Stream;
+use tristream_model::stream::{MASTER_KEY_NAME, Stream};
 use tristream_model::{Error, Result, ShardId};
 use tristream_proto::status_from_error;
 use tristream_proto::v1::{self, tristream_server::Tristream};
@@ -21,9 +21,6 @@ use super::{convert, groups, request_error};
 use crate::{Event, Gateway, ReadRequest, SubscribeRequest};
 
 const MAX_LISTED_SHARDS: u32 = 10_000;
-
-/// The name that the native API gives the master key.
-const MASTER_KEY_NAME: &str = "alias/aws/kinesis";
 
 pub(super) struct Service;
 

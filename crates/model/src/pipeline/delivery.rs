@@ -6,6 +6,7 @@ use super::places::is_plain;
 use super::section::Section;
 use super::{Bucket, DESTINATIONS, Destination, Parquet, Prefix, Processors, stream_of_arn, trigger};
 use crate::limits::MIB;
+use crate::stream::MASTER_KEY_NAME;
 use crate::{Error, Result, Start};
 
 const MAX_RETRY_SECONDS: i64 = 7200;
@@ -149,7 +150,7 @@ impl Source {
         let encryption_key =
             root.section("DeliveryStreamEncryptionConfigurationInput", |encryption| {
                 match encryption.choice("KeyType", &[("AWS_OWNED_CMK", true), ("CUSTOMER_MANAGED_CMK", false)])? {
-                    true => Ok("alias/aws/kinesis".into()),
+                    true => Ok(MASTER_KEY_NAME.into()),
                     false => encryption.required_text("KeyARN"),
                 }
             })?;
