@@ -44,7 +44,7 @@ fn imports_point_down_the_table() {
 fn clients_import_no_part_of_the_server_and_doors_only_the_gateway() {
     let clients =
         ["sql/", "command", "delivery", "agent", "client"].map(|name| (name, &["gateway", "node", "raft-log"][..]));
-    for (name, barred) in clients.into_iter().chain([("aws", &["node", "raft-log"][..])]) {
+    for (name, barred) in clients.into_iter().chain(["aws", "console"].map(|name| (name, &["node", "raft-log"][..]))) {
         assert!(
             imports(name).iter().all(|import| !barred.contains(&import.as_str())),
             "{name} imports one of {barred:?}"

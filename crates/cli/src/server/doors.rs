@@ -4,6 +4,7 @@ use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use tonic::body::Body;
 use tristream_aws::AwsDoor;
+use tristream_console::ConsoleDoor;
 use tristream_gateway::Entrance;
 use tristream_gateway::grpc::GrpcDoor;
 use tristream_model::ErrorKind;
@@ -14,6 +15,7 @@ use super::outcomes::{Arrival, Door, Outcomes};
 pub struct Doors {
     entrance: Entrance,
     aws: AwsDoor,
+    console: ConsoleDoor,
     outcomes: Outcomes,
     pub grpc: GrpcDoor,
     pub is_ready: Box<dyn Fn() -> bool + Send + Sync>,
@@ -22,7 +24,15 @@ pub struct Doors {
 impl Doors {
     pub async fn new(entrance: Entrance, is_ready: impl Fn() -> bool + Send + Sync + 'static) -> anyhow::Result<Self> {
         let (aws, grpc) = (AwsDoor::new(entrance.clone()), GrpcDoor::new(entrance.clone()).await?);
-        Ok(Self { aws, grpc, outcomes: Outcomes::new(entrance.clone()), entrance, is_ready: Box::new(is_ready) })
+        let console = ConsoleDoor::new(entrance.clone());
+        Ok(Self {
+            aws,
+            console,
+            grpc,
+            outcomes: Outcomes::new(entrance.clone()),
+            entrance,
+            is_ready: Box::new(is_ready),
+        })
     }
 
     /// `lacks_tls` is for a plain connection to a TLS port, where only the health checks are served.
@@ -50,8 +60,9 @@ impl Doors {
             _ if lacks_tls => text(StatusCode::BAD_REQUEST, format!("{NEEDS_TLS}\n")),
             _ if door == Door::Grpc => self.grpc.handle(request.map(Body::new)).await,
             _ if door == Door::Aws => self.aws.handle(request).await.map(Body::new),
+            _ if ConsoleDoor::takes(&request) => Box::pin(self.console.handle(request)).await.map(Body::new),
             "/metrics" => Box::pin(self.metrics(request)).await,
-            _ => text(StatusCode::NOT_FOUND, "This is Tristream's client port. Try `tristream cluster status`.\n"),
+            _ => text(StatusCode::NOT_FOUND, "This is Tristream's client port. The console is at /.\n"),
         }
     }
 

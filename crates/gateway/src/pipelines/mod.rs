@@ -273,7 +273,7 @@ fn check_delivery_name(name: &str) -> Result<()> {
     check_range("the length of a delivery stream's name", name.len(), 1..=MAX_DELIVERY_NAME_CHARS).map(drop)
 }
 
-fn subject(definition: &Definition) -> Subject<'_> {
+pub(crate) fn subject(definition: &Definition) -> Subject<'_> {
     Subject::Name(match definition.kind {
         Kind::Delivery => &definition.name,
         Kind::Trigger => &definition.source,
