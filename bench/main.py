@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser
 
 import baseline
+import console
 import everyday
 import failover
 import groups
@@ -19,7 +20,7 @@ import under_load
 from cluster import Pace
 from processes import OUTPUT
 
-MODULES = [side_by_side, under_load, failover, scale, everyday, groups, producers, pipelines, sql, baseline]
+MODULES = [side_by_side, under_load, failover, scale, everyday, groups, producers, pipelines, sql, console, baseline]
 MEASUREMENTS = {name: measure for module in MODULES for name, measure in module.MEASUREMENTS.items()}
 
 

@@ -1,0 +1,1 @@
+"""Drives the console as a person does, and as its page does."""
