@@ -96,13 +96,13 @@ groups:
         annotations:
           summary: "Aggregates in stream {{ $labels.stream }} hold records of other shards, which the KCL drops. Fix the producer."
       - alert: TristreamGroupBehind
-        expr: max by (stream, group) (tristream_group_lag_seconds) > 900
+        expr: max by (stream, group) (max_over_time(tristream_group_lag_seconds[2m])) > 900
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} is over 15 minutes behind on stream {{ $labels.stream }}."
       - alert: TristreamDeliveryBehind
-        expr: max by (delivery) (tristream_delivery_step_lag_seconds) > 1800
+        expr: max by (delivery) (max_over_time(tristream_delivery_step_lag_seconds[2m])) > 1800
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -119,7 +119,7 @@ groups:
         annotations:
           summary: "Delivery stream {{ $labels.delivery }} has sent records to its error output."
       - alert: TristreamTriggerBehind
-        expr: max by (stream, trigger) (tristream_trigger_lag_seconds) > 900
+        expr: max by (stream, trigger) (max_over_time(tristream_trigger_lag_seconds[2m])) > 900
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -184,6 +184,15 @@ def test_every_throttled_record_and_read_is_counted(cluster, kinesis, cloudwatch
     Watch(cloudwatch, KINESIS, StreamName=provisioned).await_sums(expected)
 
 
+def test_a_record_that_waits_out_throttling_counts_once(cluster, cloudwatch, provisioned, tmp_path):
+    cluster.command("stream", "update", provisioned, "--limit-scale=0.1")
+    (tmp_path / "lines").write_text("line\n" * 400)
+    cluster.command("put", provisioned, str(tmp_path / "lines"))
+    watch = Watch(cloudwatch, KINESIS, StreamName=provisioned)
+    watch.await_sums({"IncomingRecords": 400, "PutRecords.SuccessfulRecords": 400})
+    assert 0 < watch["WriteProvisionedThroughputExceeded"]["Sum"] <= 400
+
+
 def test_a_registered_consumer_has_its_own_series(kinesis, cloudwatch, stream):
     sdk.put(kinesis, stream, b"1234567")
     consumer = sdk.register(kinesis, stream)

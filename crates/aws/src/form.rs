@@ -15,6 +15,8 @@ use crate::wire::{Value, object};
 
 /// CloudWatch's deepest name has nine parts.
 const MAX_DEPTH: usize = 12;
+/// Each costs most of a kilobyte. CloudWatch's largest call has about 10,000.
+const MAX_BRANCHES: usize = 20_000;
 
 pub(crate) fn is_form(headers: &HeaderMap) -> bool {
     let kind = headers.get(header::CONTENT_TYPE);
@@ -27,10 +29,17 @@ pub(crate) fn action(form: &[u8]) -> Cow<'_, str> {
 
 /// Reads names like `Dimensions.member.1.Name` as a tree. Every leaf is text, and an empty one is left out.
 pub(crate) fn decode<T: DeserializeOwned>(form: &[u8]) -> Result<T> {
-    let mut root = Branch::default();
+    let (mut root, mut branches) = (Branch::default(), 0);
     for (name, value) in form_urlencoded::parse(form).filter(|(_, value)| !value.is_empty()) {
-        let path = name.splitn(MAX_DEPTH, '.');
-        path.fold(&mut root, |branch, part| branch.below.entry(part.into()).or_default()).leaf = Some(value.into());
+        let mut branch = &mut root;
+        for part in name.splitn(MAX_DEPTH, '.') {
+            branches += usize::from(!branch.below.contains_key(part));
+            branch = branch.below.entry(part.into()).or_default();
+        }
+        branch.leaf = Some(value.into());
+        if branches > MAX_BRANCHES {
+            return Err(ApiError::malformed(format_args!("the form has more than {MAX_BRANCHES} members")));
+        }
     }
     serde_json::from_value(root.into_json()).map_err(ApiError::malformed)
 }
@@ -125,6 +134,8 @@ mod tests {
         let tree = serde_json::json!({ "A": [{ "B": "y&", "C": ["x"] }, { "B": "z" }], "D": "1" });
         assert_eq!(decode::<Json>(form).unwrap(), tree);
         assert!(decode::<Json>(("a.".repeat(100_000) + "=1").as_bytes()).is_ok());
+        let bushy: String = (0..2_000).map(|number| format!("{number}...........=1&")).collect();
+        assert!(decode::<Json>(bushy.as_bytes()).unwrap_err().message.contains("20000 members"));
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub use admin::{ClusterStatus, HotKey, MemberStatus};
 pub use groups::{CheckpointRequest, GroupEvent, GroupReport, JoinRequest, MemberMessage, ShardReport};
 pub use inspect::ShardActivity;
 pub use keys::generate_key;
-pub use metrics::{Listing, MAX_SERIES_PER_QUERY, OwnMetrics, StreamUsage, Usage};
+pub use metrics::{Listing, OwnMetrics, Past, StreamUsage, Usage};
 pub use pipelines::{NewPipeline, PipelineChange, PipelineStatus, Vetting};
 pub use put::{Failure, NewRecord, ProducerStamp, PutRequest, PutResults};
 pub use read::{Page, ReadRequest, StoredRecord};

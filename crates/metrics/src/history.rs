@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Metric, Report, Series, Stat, Subject};
+use crate::{Kind, Metric, Report, Series, Stat, Subject};
 
 const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
@@ -14,18 +14,21 @@ const MIB: usize = 1 << 20;
 /// What a series costs in a tier beyond its points.
 const SERIES_BYTES: usize = 128;
 
+/// However many series there are, a tier keeps its present step and this many before it.
+const FEWEST_STEPS: u64 = 3;
+
 struct Limits {
     step_ms: u64,
     keep_ms: u64,
-    /// A tier that outgrows this forgets its oldest steps early.
+    /// For each class. A tier that outgrows this forgets its oldest steps early.
     bytes: usize,
 }
 
 const TIERS: [Limits; 4] = [
-    Limits { step_ms: Span::FINEST_MS, keep_ms: 15 * MINUTE_MS, bytes: 8 * MIB },
-    Limits { step_ms: MINUTE_MS, keep_ms: DAY_MS, bytes: 16 * MIB },
-    Limits { step_ms: 5 * MINUTE_MS, keep_ms: 7 * DAY_MS, bytes: 16 * MIB },
-    Limits { step_ms: HOUR_MS, keep_ms: 35 * DAY_MS, bytes: 24 * MIB },
+    Limits { step_ms: Span::FINEST_MS, keep_ms: 15 * MINUTE_MS, bytes: 4 * MIB },
+    Limits { step_ms: MINUTE_MS, keep_ms: DAY_MS, bytes: 8 * MIB },
+    Limits { step_ms: 5 * MINUTE_MS, keep_ms: 7 * DAY_MS, bytes: 8 * MIB },
+    Limits { step_ms: HOUR_MS, keep_ms: 35 * DAY_MS, bytes: 12 * MIB },
 ];
 
 /// The periods that have samples, each with its start, oldest first.
@@ -55,7 +58,17 @@ impl Span {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct History {
-    tiers: [Tier; TIERS.len()],
+    classes: [[Tier; TIERS.len()]; 3],
+}
+
+/// Streams, shards and all the rest each have memory of their own, so that none crowds out another.
+/// Classes are in the order of their subjects.
+fn class_of(subject: &Subject) -> usize {
+    match subject.kind {
+        Kind::Stream => 0,
+        Kind::Shard => 1,
+        _ => 2,
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -70,18 +83,20 @@ type Track = (Metric, VecDeque<(u64, Stat)>);
 
 impl History {
     pub fn add(&mut self, report: &Report, now_ms: u64) {
-        for (tier, limits) in self.tiers.iter_mut().zip(&TIERS) {
-            for (subject, stats) in &report.subjects {
+        for (subject, stats) in &report.subjects {
+            for (tier, limits) in self.classes[class_of(subject)].iter_mut().zip(&TIERS) {
                 let step_ms = report.time_ms - report.time_ms % limits.step_ms;
                 tier.add(subject, stats.iter().map(|(metric, stat)| (*metric, step_ms, stat)));
             }
-            tier.trim(limits, now_ms);
+        }
+        for tiers in &mut self.classes {
+            tiers.iter_mut().zip(&TIERS).for_each(|(tier, limits)| tier.trim(limits, now_ms));
         }
     }
 
     /// Takes in what was gathered while this one was being loaded.
     pub fn absorb(&mut self, newer: &Self) {
-        for (tier, newer) in self.tiers.iter_mut().zip(&newer.tiers) {
+        for (tier, newer) in self.classes.iter_mut().flatten().zip(newer.classes.iter().flatten()) {
             for (subject, tracks) in &newer.subjects {
                 for (metric, points) in tracks {
                     tier.add(subject, points.iter().map(|(step_ms, stat)| (*metric, *step_ms, stat)));
@@ -90,15 +105,15 @@ impl History {
         }
     }
 
-    /// Nothing is known of the time before.
-    pub fn horizon_ms(&self) -> u64 {
-        self.tiers.iter().map(|tier| tier.horizon_ms).min().unwrap_or(0)
+    /// Of the time before this, the series has no points in periods like the span's.
+    pub fn horizon_ms(&self, series: &Series, span: Span) -> u64 {
+        self.tier_for(series, span).map_or(0, |tier| tier.horizon_ms)
     }
 
     /// The subjects after that one, each with its metrics that have samples from the hour of `since_ms` on.
     pub fn subjects(&self, after: Option<&Subject>, since_ms: u64) -> impl Iterator<Item = (Subject, Vec<Metric>)> {
-        let [.., tier] = &self.tiers;
-        let later = tier.subjects.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let bounds = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let later = self.classes.iter().flat_map(move |[.., hourly]| hourly.subjects.range(bounds));
         later.map(move |(subject, tracks)| {
             let is_recent = |(_, points): &&Track| points.back().is_some_and(|(at, _)| at + HOUR_MS > since_ms);
             (subject.clone(), tracks.iter().filter(is_recent).map(|(metric, _)| *metric).collect())
@@ -107,7 +122,8 @@ impl History {
 
     pub fn points(&self, series: &Series, span: Span) -> Points {
         let mut periods = Points::new();
-        let mut tracks = self.tier_for(span).and_then(|tier| tier.subjects.get(&series.subject)).into_iter().flatten();
+        let mut tracks =
+            self.tier_for(series, span).and_then(|tier| tier.subjects.get(&series.subject)).into_iter().flatten();
         let Some((_, points)) = tracks.find(|(metric, _)| *metric == series.metric) else { return periods };
         for (step_ms, stat) in points.range(points.partition_point(|(at, _)| *at < span.start_ms)..) {
             let period_ms = step_ms - (step_ms - span.start_ms) % span.period_ms;
@@ -121,8 +137,8 @@ impl History {
     }
 
     /// The one that reaches back furthest into the span; then one whose steps fit it exactly, or else the finest.
-    fn tier_for(&self, Span { start_ms, period_ms, .. }: Span) -> Option<&Tier> {
-        let tiers = self.tiers.iter().zip(TIERS.map(|limits| limits.step_ms));
+    fn tier_for(&self, series: &Series, Span { start_ms, period_ms, .. }: Span) -> Option<&Tier> {
+        let tiers = self.classes[class_of(&series.subject)].iter().zip(TIERS.map(|limits| limits.step_ms));
         let usable = tiers.filter(|(_, step_ms)| period_ms > 0 && period_ms.is_multiple_of(*step_ms));
         let unfitness = |(tier, step_ms): &(&Tier, u64)| {
             let steps = if start_ms.is_multiple_of(*step_ms) { -(*step_ms as i64) } else { *step_ms as i64 };
@@ -162,10 +178,12 @@ impl Tier {
         if now_ms.saturating_sub(self.horizon_ms) > limits.keep_ms + limits.keep_ms / 8 {
             self.forget_before(in_steps(now_ms - limits.keep_ms));
         }
-        while self.bytes > limits.bytes {
+        let latest_ms = in_steps(now_ms).saturating_sub(FEWEST_STEPS * limits.step_ms);
+        while self.bytes > limits.bytes && self.horizon_ms < latest_ms {
             let tracks = self.subjects.values().flatten();
             let oldest_ms = tracks.filter_map(|(_, points)| Some(points.front()?.0)).min().unwrap_or(now_ms);
-            self.forget_before(in_steps(oldest_ms + now_ms.saturating_sub(oldest_ms) / 8) + limits.step_ms);
+            let horizon_ms = in_steps(oldest_ms + now_ms.saturating_sub(oldest_ms) / 8) + limits.step_ms;
+            self.forget_before(horizon_ms.min(latest_ms));
         }
     }
 
@@ -239,8 +257,9 @@ mod tests {
                 assert_eq!(sums(&history.points(&series(0), span)), expected, "{span:?}");
             }
         }
-        let all = history.points(&series(0), Span { start_ms: 0, end_ms: u64::MAX, period_ms: HOUR_MS });
-        assert!(all[0].0 >= now_ms - 40 * DAY_MS + 12 * HOUR_MS && all[0].0 == history.horizon_ms());
+        let ever = Span { start_ms: 0, end_ms: u64::MAX, period_ms: HOUR_MS };
+        let all = history.points(&series(0), ever);
+        assert!(all[0].0 >= now_ms - 40 * DAY_MS + 12 * HOUR_MS && all[0].0 == history.horizon_ms(&series(0), ever));
     }
 
     #[test]
@@ -250,7 +269,7 @@ mod tests {
         for now_ms in (BEGIN_MS..end_ms).step_by(Span::FINEST_MS as usize) {
             history.add(&report(2_000, now_ms, 3), now_ms);
         }
-        let [fine, ..] = &history.tiers;
+        let [[fine, ..], ..] = &history.classes;
         let points: usize = fine.subjects.values().flatten().map(|(_, points)| points.len()).sum();
         assert_eq!(fine.bytes, 2_000 * SERIES_BYTES + points * size_of::<(u64, Stat)>());
         assert!((TIERS[0].bytes / 2..=TIERS[0].bytes).contains(&fine.bytes) && fine.horizon_ms > BEGIN_MS);
@@ -263,6 +282,21 @@ mod tests {
             [listed(None, BEGIN_MS), listed(Some(&first), 0), listed(None, BEGIN_MS + HOUR_MS)],
             [2_000, 1_999, 0]
         );
+    }
+
+    #[test]
+    fn a_crowd_of_shards_keeps_its_last_steps_and_costs_its_stream_nothing() {
+        let (mut history, shard) = (History::default(), |n: usize| Subject::new(Kind::Shard, "0", &n.to_string()));
+        let span = Span { start_ms: BEGIN_MS, end_ms: BEGIN_MS + 8 * Span::FINEST_MS, period_ms: Span::FINEST_MS };
+        for now_ms in (span.start_ms..span.end_ms).step_by(Span::FINEST_MS as usize) {
+            let mut sent = report(30_000, now_ms, 1);
+            (1..).zip(&mut sent.subjects[1..]).for_each(|(number, (subject, _))| *subject = shard(number));
+            history.add(&sent, now_ms);
+        }
+        let of_shard = Series { subject: shard(7), ..series(0) };
+        assert_eq!([history.points(&series(0), span).len(), history.points(&of_shard, span).len()], [8, 4]);
+        assert_eq!(history.horizon_ms(&of_shard, span), span.end_ms - 4 * Span::FINEST_MS);
+        assert!(history.subjects(None, 0).is_sorted());
     }
 
     #[test]

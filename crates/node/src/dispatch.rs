@@ -122,7 +122,7 @@ impl Core {
             }
             Request::History { series, span } => self.with_history(move |history| Reply::History {
                 points: series.iter().map(|series| history.points(series, span)).collect(),
-                horizon_ms: history.horizon_ms(),
+                horizon_ms: series.iter().map(|series| history.horizon_ms(series, span)).max().unwrap_or(0),
             }),
             Request::ListSeries { after, limit, since_ms } => self.with_history(move |history| {
                 Reply::Subjects(history.subjects(after.as_ref(), since_ms).take(limit as usize).collect())

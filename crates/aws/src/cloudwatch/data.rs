@@ -112,10 +112,21 @@ pub(super) async fn get(request: &Request<'_>) -> Result<Value> {
 
     let first = resume.map_or(0, |(first, _)| first);
     plans.retain(|plan| plan.is_returned);
-    plans.drain(..first.min(plans.len()));
-    fetch(request, &mut plans).await?;
-    if let Some((plan, (_, next_ms))) = plans.first_mut().zip(resume) {
-        plan.points.retain(|(time_ms, _)| if is_newest_first { *time_ms <= next_ms } else { *time_ms >= next_ms });
+    if first > plans.len() {
+        return Err(bad_token(&first.to_string()));
+    }
+    plans.drain(..first);
+    // Only as many as this page can hold, and those that show whether there is another.
+    let (mut fetched, mut points) = (0, 0);
+    while fetched < plans.len() && points <= room {
+        let later = &mut plans[fetched..];
+        let most_points = later.iter().map(|plan| plan.span.most_points()).max().unwrap_or(1).max(1);
+        let count = later.len().min((MAX_DATAPOINTS / most_points) as usize);
+        fetch(request, &mut later[..count]).await?;
+        if let Some((_, next_ms)) = resume.filter(|_| fetched == 0) {
+            later[0].points.retain(|(at_ms, _)| if is_newest_first { *at_ms <= next_ms } else { *at_ms >= next_ms });
+        }
+        (fetched, points) = (fetched + count, points + later[..count].iter().map(|it| it.points.len()).sum::<usize>());
     }
 
     let (mut results, mut token) = (Vec::new(), None);
@@ -141,8 +152,8 @@ async fn fetch(request: &Request<'_>, plans: &mut [Plan]) -> Result<()> {
         by_period.entry(plan.span.period_ms).or_default().push(plan);
     }
     for plans in by_period.into_values() {
-        let series = plans.iter().flat_map(|plan| &plan.found).map(|(_, series)| series.clone()).collect();
-        let points = request.call.gateway.metric_history(series, plans[0].span).await?;
+        let series = plans.iter().flat_map(|plan| &plan.found).map(|(_, series)| series.clone());
+        let points = request.call.gateway.metric_history(&series.collect::<Vec<_>>(), plans[0].span).await?.points;
         plans.into_iter().zip(points).for_each(|(plan, points)| plan.points = points);
     }
     Ok(())

@@ -97,7 +97,7 @@ pub(super) async fn get(request: &Request<'_>) -> Result<Value> {
 
     let mut datapoints = Vec::new();
     if let Some((name, series)) = found {
-        for (time_ms, stat) in request.call.gateway.metric_history(vec![series], span).await?.concat() {
+        for (time_ms, stat) in request.call.gateway.metric_history(&[series], span).await?.points.concat() {
             let plain = plain.iter().map(|(member, statistic)| (*member, statistic.of(name, &stat).into())).collect();
             let percentiles: Vec<_> = extended.iter().map(|(text, it)| (text.clone(), it.of(name, &stat))).collect();
             let datapoint = object! {

@@ -41,7 +41,7 @@ pub(super) struct OfGroup {
 }
 
 pub(super) async fn describe(call: Call<'_>, OfGroup { stream, group, page }: OfGroup) -> Result<Value> {
-    let group = call.gateway.describe_group(&stream, &group).await?;
+    let group = call.gateway.glance_at_group(&stream, &group).await?;
     let mut shards: Vec<_> = group.shards.iter().collect();
     shards.sort_by_key(|(_, shard)| (shard.finished, Reverse(shard.lag_ms)));
     let mut held: BTreeMap<&str, usize> = group.members.iter().map(|member| (member.as_str(), 0)).collect();

@@ -64,11 +64,13 @@ pub(super) async fn rates(call: Call<'_>, Rates { streams, range }: Rates) -> Re
     };
     let span = range.span(call.gateway.now_ms());
     let (mut total, mut busiest) = (METRICS.map(|_| per_second(&[], span)), Vec::new());
+    let mut known_from_ms = span.start_ms;
     for names in names.chunks(STREAMS_AT_ONCE) {
         let series =
             names.iter().flat_map(|name| METRICS.map(|(_, metric)| Series { subject: Subject::stream(name), metric }));
-        let histories = call.gateway.metric_history(series.collect(), span).await?;
-        for (name, histories) in names.iter().zip(histories.as_chunks::<{ METRICS.len() }>().0) {
+        let past = call.gateway.metric_history(&series.collect::<Vec<_>>(), span).await?;
+        known_from_ms = known_from_ms.max(past.known_from_ms);
+        for (name, histories) in names.iter().zip(past.points.as_chunks::<{ METRICS.len() }>().0) {
             if histories.iter().all(Vec::is_empty) {
                 continue;
             }
@@ -80,16 +82,19 @@ pub(super) async fn rates(call: Call<'_>, Rates { streams, range }: Rates) -> Re
         busiest.sort_by(|a, b| b.0.total_cmp(&a.0));
         busiest.truncate(ROWS);
     }
+    // What the history has forgotten is left off, or it would look like silence. A line needs two points.
+    let forgotten = (known_from_ms - span.start_ms).div_ceil(span.period_ms).min(span.periods().saturating_sub(2));
+    let known = forgotten as usize..;
     let rows = busiest.iter().map(|(_, name, rates)| {
-        let bytes_in: Vec<_> = rates[0].iter().map(|rate| rate.ceil() as u64).collect();
+        let bytes_in: Vec<_> = rates[0][known.clone()].iter().map(|rate| rate.ceil() as u64).collect();
         json!({ "name": name, "latest": by_name(rates.iter().map(|rates| rates.last())), "bytes_in": bytes_in })
     });
     Ok(json!({
-        "start_ms": span.start_ms,
+        "start_ms": span.start_ms + forgotten * span.period_ms,
         "period_ms": span.period_ms,
         "covered": names.len(),
         "partial": partial,
-        "total": by_name(&total),
+        "total": by_name(total.iter().map(|rates| &rates[known.clone()])),
         "streams": rows.collect::<Value>(),
     }))
 }

@@ -72,6 +72,15 @@ impl Gateway {
     }
 
     pub async fn describe_group(&self, stream: &str, name: &str) -> Result<GroupReport> {
+        self.report_on_group(stream, name, true).await
+    }
+
+    /// The same, but lags may miss the very latest writes. It wakes no shard's Raft group, so it suits repeated looks.
+    pub async fn glance_at_group(&self, stream: &str, name: &str) -> Result<GroupReport> {
+        self.report_on_group(stream, name, false).await
+    }
+
+    async fn report_on_group(&self, stream: &str, name: &str, confirm: bool) -> Result<GroupReport> {
         let handle = self.group(stream, name).await?;
         let mut report = match self.shared.query(Query::Group(handle.key.clone())).await? {
             Reply::Group(group, leases) => GroupReport {
@@ -85,7 +94,7 @@ impl Gateway {
         };
         let unfinished = report.shards.iter().filter(|(_, shard)| !shard.finished);
         let unfinished: BTreeMap<ShardId, Start> = unfinished.map(|(id, shard)| (*id, shard.next)).collect();
-        let lags = futures::stream::iter(unfinished.clone()).map(|(shard, next)| handle.lag_ms(shard, next));
+        let lags = futures::stream::iter(unfinished.clone()).map(|(shard, next)| handle.lag_ms(shard, next, confirm));
         let lags: Vec<u64> = lags.buffered(LAGS_AT_ONCE).try_collect().await?;
         for ((id, shard), lag_ms) in report.shards.iter_mut().filter(|(_, shard)| !shard.finished).zip(lags) {
             let mut parents = handle.routes.stream.find_shard(*id).into_iter().flat_map(|shard| &shard.parents);
@@ -106,10 +115,10 @@ impl Handle {
         self.gateway.kcl_application(&self.routes.stream, &self.key.name).await
     }
 
-    async fn lag_ms(&self, shard: ShardId, next: Start) -> Result<u64> {
+    async fn lag_ms(&self, shard: ShardId, next: Start, confirm: bool) -> Result<u64> {
         let reading = async {
             let mut reader = ShardReader::open(&self.gateway, &self.routes.stream.name, shard, next).await?;
-            reader.page(1, 1, true, false).await
+            reader.page(1, 1, confirm, false).await
         };
         match reading.await {
             Ok(page) => {

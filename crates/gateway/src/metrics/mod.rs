@@ -8,5 +8,5 @@ mod usage;
 
 pub(crate) use calls::{StreamMeters, put_samples};
 pub(crate) use faults::FaultLog;
-pub use queries::{Listing, MAX_SERIES_PER_QUERY, OwnMetrics};
+pub use queries::{Listing, OwnMetrics, Past};
 pub use usage::{StreamUsage, Usage};

@@ -6,17 +6,22 @@ use std::time::Duration;
 
 use tristream_metrics::{Meters, Metric, Points, Reading, Series, Span, Subject, fuller};
 use tristream_model::access::{self, Right};
-use tristream_model::limits::check_range;
 use tristream_model::{Error, Result};
 use tristream_node::messages::{NodeStatus, Refusal, Reply, Request};
 
 use crate::{Entrance, Gateway, unavailable};
 
-pub const MAX_SERIES_PER_QUERY: usize = 1_000;
 /// Keeps a node's answer to a few megabytes.
 const POINTS_PER_CALL: u64 = 100_000;
 const SUBJECTS_PER_CALL: usize = 200;
 const ANSWER_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Past {
+    /// Of each series.
+    pub points: Vec<Points>,
+    /// Before this, some have been forgotten, and a period with no point may have had samples.
+    pub known_from_ms: u64,
+}
 
 pub struct Listing {
     pub subjects: Vec<(Subject, BTreeSet<Metric>)>,
@@ -41,13 +46,7 @@ impl Entrance {
 
 impl Gateway {
     /// The points of each series, summed over the cluster. One that the caller may not see has none.
-    pub async fn metric_history(&self, series: Vec<Series>, span: Span) -> Result<Vec<Points>> {
-        check_range("the number of series", series.len(), 0..=MAX_SERIES_PER_QUERY)?;
-        Ok(self.history(&series, span).await?.0)
-    }
-
-    /// Also returns the time before which nothing is known.
-    pub(super) async fn history(&self, series: &[Series], span: Span) -> Result<(Vec<Points>, u64)> {
+    pub async fn metric_history(&self, series: &[Series], span: Span) -> Result<Past> {
         self.authorise(None, access::Subject::Cluster)?;
         if span.period_ms == 0 || !span.period_ms.is_multiple_of(Span::FINEST_MS) {
             return Err(Error::invalid("a period must be a multiple of 5 seconds"));
@@ -64,7 +63,7 @@ impl Gateway {
                 }
             }
         }
-        Ok((all, known_from_ms))
+        Ok(Past { points: all, known_from_ms })
     }
 
     /// Some of the subjects after that one that the caller may see, with the metrics that have had samples since then.

@@ -38,6 +38,13 @@ impl Entrance {
 
 impl Gateway {
     async fn survey(&self) -> Result<()> {
+        let meters = &self.shared.cluster.meters;
+        for application in self.list_applications().await?.iter().filter(|it| it.running) {
+            let is_held_up = application.activity.problem.is_some() || !application.has_worker(self.now_ms());
+            let subject = Subject::new(Kind::Application, &application.own_stream(), &application.spec.name);
+            let samples = [(Metric::Backlog, application.activity.lag_ms), (Metric::HeldUp, is_held_up.into())];
+            meters.of(subject).record(&samples);
+        }
         let mut groups = match self.shared.query(Query::GroupKeys).await? {
             Reply::GroupKeys(keys) => keys,
             other => return unexpected(other),
@@ -46,7 +53,6 @@ impl Gateway {
         if groups.is_empty() {
             return Ok(());
         }
-        let meters = &self.shared.cluster.meters;
         let (names, (_, pipelines)) = (self.stream_names().await?, self.shared.definitions().await?);
         let pipelines: HashMap<_, _> = pipelines.iter().map(|it| (it.group(), it)).collect();
         for GroupKey { stream, name } in groups {
@@ -57,14 +63,8 @@ impl Gateway {
                 None => vec![Subject::new(Kind::Group, stream, &name)],
             };
             // One stream that is out of reach must not hide the others.
-            let Ok(report) = self.describe_group(stream, &name).await else { continue };
+            let Ok(report) = self.glance_at_group(stream, &name).await else { continue };
             subjects.into_iter().for_each(|it| meters.of(it).record(&[(Metric::Backlog, report.lag_ms())]));
-        }
-        for application in self.list_applications().await?.iter().filter(|it| it.running) {
-            let is_held_up = application.activity.problem.is_some() || !application.has_worker(self.now_ms());
-            let subject = Subject::new(Kind::Application, &application.own_stream(), &application.spec.name);
-            let samples = [(Metric::Backlog, application.activity.lag_ms), (Metric::HeldUp, is_held_up.into())];
-            meters.of(subject).record(&samples);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use tristream_model::stream::Stream;
 use tristream_model::usage::{HOUR_MS, KIB_UNIT_BYTES, shard_ms};
 use tristream_model::{Error, Result};
 
-use crate::Gateway;
+use crate::{Gateway, Past};
 
 const LONGEST_HOURS: u64 = 35 * 24;
 const OF_EACH_STREAM: [Metric; 4] =
@@ -53,7 +53,7 @@ impl Gateway {
         let span = Span { start_ms, end_ms: to_ms + 1, period_ms: HOUR_MS };
         // The listing has judged the caller's rights, policies included.
         let server = self.as_server("GetUsage")?;
-        let (points, known_from_ms) = server.history(&series, span).await?;
+        let Past { points, known_from_ms } = server.metric_history(&series, span).await?;
         let (stored, mut points) = (server.stored_bytes(None).await?, points.into_iter());
 
         let usage_of = |stream: Arc<Stream>| {

@@ -69,12 +69,6 @@ pub(super) struct Part {
     batch: Batch,
 }
 
-impl Part {
-    pub fn len(&self) -> usize {
-        self.batch.members.len()
-    }
-}
-
 pub(super) struct Pending {
     pub stamp: Stamp,
     pub needs: Needs,
@@ -90,6 +84,8 @@ pub(super) struct Pending {
     pub set_back: Vec<(Part, Setback)>,
     /// The records that an attempt with no answer may have stored.
     in_doubt: Members,
+    /// The records that have been counted as throttled.
+    throttled: Members,
     results: Vec<Option<Result<SequenceNumber, Arc<Failure>>>>,
 }
 
@@ -105,6 +101,7 @@ impl Pending {
             permit: Some(permit),
             set_back: Vec::new(),
             in_doubt: Members::default(),
+            throttled: Members::default(),
             results: vec![None; records.len()],
             unsent_members: Members::first(records.len()),
             unsent: records,
@@ -160,6 +157,17 @@ impl Pending {
         }
         let batch = Batch { members, bytes: load.records.slice(range) }.without(&members.without(&missing));
         self.set_back.push((Part { shard: load.shard, group: load.group, batch }, setback));
+    }
+
+    /// Tells `count` of each record the first time that a shard throttles it.
+    pub fn count_throttled(&mut self, count: impl Fn(ShardId, usize)) {
+        for (part, setback) in &self.set_back {
+            let new = part.batch.members.without(&self.throttled);
+            if matches!(setback, Setback::Rejected(Rejection::Throttled { .. })) && !new.is_empty() {
+                new.iter().for_each(|number| self.throttled.insert(number));
+                count(part.shard, new.len());
+            }
+        }
     }
 
     /// Gives up on the parts for which `is_final` holds.

@@ -275,10 +275,10 @@ impl<T> Session<T> {
         let (style, routes) = (self.style, self.routes.clone());
         let Some((_, oldest)) = self.queue.front_mut() else { return Ok(()) };
         let (mut throttled_for, mut only_throttled, mut needs_routes) = (None, true, false);
+        oldest.count_throttled(|shard, records| routes.meters.writes_throttled(shard, records));
         oldest.give_up(&stream, |pending, part, setback| match setback {
             Setback::Rejected(Rejection::Throttled { retry_after, next_record_bytes }) => {
                 routes.throttled.lock().insert(part.group, (Instant::now() + *retry_after, *next_record_bytes));
-                routes.meters.writes_throttled(part.shard, part.len());
                 // An earlier attempt may yet arrive, so "nothing was written" cannot be said.
                 style == Style::OneCall && !pending.is_in_doubt(part)
             }
