@@ -48,6 +48,23 @@ async fn usage_counts_a_retry_once_and_outlives_a_zone_and_a_restart_of_all() {
 }
 
 #[tokio::test]
+async fn records_whose_leader_hands_over_in_mid_write_are_counted_once() {
+    let mut cluster = Cluster::three_zones().await;
+    let gateway = cluster.add_gateway().await;
+    let client = cluster.client_of(gateway).await;
+    create(&client, "s", 30).await;
+    // A zone that returns is handed its shards back, by leaders that go on running.
+    cluster.terminate(2).await;
+    cluster.start(2).await;
+    let mut written = 0;
+    while written < 3_000 || cluster.leaders().await[2] < 10 {
+        futures::future::join_all((0..4).map(|_| put(&client, "s", numbered(0..100)))).await;
+        written += 400;
+    }
+    await_usage(&cluster, json!({ "payload_units": written })).await;
+}
+
+#[tokio::test]
 async fn stored_bytes_follow_retention_also_on_a_node_that_was_rebuilt() {
     let mut cluster = Cluster::three_zones().await;
     let client = cluster.client().await;

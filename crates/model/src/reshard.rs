@@ -7,6 +7,8 @@ use crate::hash::HashRange;
 
 /// A round's shards pause together, so rounds are kept small.
 pub const MAX_STEPS_PER_ROUND: usize = 16;
+/// But each round costs time in proportion to the whole stream, so a wide one has a quarter of its shards in a round, up to this.
+const MAX_STEPS_PER_WIDE_ROUND: usize = 128;
 
 /// Clients of AWS's API expect at most two parents and two children, so these are the only steps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +45,6 @@ pub fn next_round(ring: &[(ShardId, HashRange)], target: u32) -> Vec<Step> {
     }
     // The oldest shards go first, which keeps the tree of generations shallow.
     steps.sort_by_key(|(Step::Split { shard, .. } | Step::Merge { shard, .. })| *shard);
-    steps.truncate(MAX_STEPS_PER_ROUND);
+    steps.truncate((ring.len() / 4).clamp(MAX_STEPS_PER_ROUND, MAX_STEPS_PER_WIDE_ROUND));
     steps
 }

@@ -34,6 +34,8 @@ pub(super) struct Round {
     pub stream: Option<Arc<Stream>>,
     /// The shard's [`Contents::total_bytes`](super::machine::Contents::total_bytes) before the round.
     pub earlier_bytes: u64,
+    /// Where its entries will lie, unless a change of members comes first.
+    pub first_index: u64,
 }
 
 #[derive(Default)]

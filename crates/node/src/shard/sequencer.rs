@@ -122,14 +122,14 @@ impl Sequencer {
         Some(term)
     }
 
-    async fn take_turn(&mut self, shard: &ShardReplica, node: &Core, term: u64) {
+    async fn take_turn(&mut self, shard: &Arc<ShardReplica>, node: &Arc<Core>, term: u64) {
         let time_ms = node.cluster.now_ms().max(shard.machine.state().contents.last_time_ms);
         let mut round = self.gather(shard, node);
         if !round.callers.is_empty() {
             let proposals = shard
                 .cipher_for_new_records(node)
                 .and_then(|cipher| Ok(round.proposals(time_ms, &mut self.compressor, cipher)?));
-            let confirming = round.needs_confirming;
+            let (confirming, entries) = (round.needs_confirming, proposals.as_ref().map_or(0, Vec::len) as u64);
             let committing = async {
                 let proposals = proposals?;
                 match (proposals.is_empty(), confirming) {
@@ -139,8 +139,13 @@ impl Sequencer {
                 }
             };
             let committed = self.await_commit(shard, committing, || round.answer(&Err(Refusal::Lost))).await;
-            if let (Ok(_), Some(stream)) = (&committed, &round.stream) {
-                shard.count(node, stream, &round.tally);
+            match (&committed, round.stream.take()) {
+                (Ok(_), Some(stream)) => shard.count(node, &stream, &round.tally),
+                (Err(Refusal::Lost), Some(stream)) if entries > 0 => {
+                    let (tally, last_index) = (std::mem::take(&mut round.tally), round.first_index + entries - 1);
+                    tokio::spawn(shard.clone().count_if_committed(node.clone(), stream, tally, (term, last_index)));
+                }
+                _ => {}
             }
             return round.answer(&committed);
         }
@@ -169,7 +174,7 @@ impl Sequencer {
             (node.uptime(), node.cluster.is_disk_full(|| shard.replica.role.placed_replicas(&node.cluster.seating())));
         let (state, mut load) = (shard.machine.state(), shard.load.lock());
         let (mut round, now_ms) = (Round::default(), now.as_millis() as u64);
-        round.earlier_bytes = state.contents.total_bytes;
+        (round.earlier_bytes, round.first_index) = (state.contents.total_bytes, state.next_index());
         for (job, caller) in jobs {
             let Job::Put { put, stream, permit } = job else { continue };
             let conditions = Conditions { shard: shard.id, rate_limits: stream.rate_limits(), disk_full, now };

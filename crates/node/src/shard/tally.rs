@@ -1,11 +1,17 @@
 //! Counts what a leader stores. Only here is a retry known from a new record.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
+use tokio::time::timeout;
 use tristream_metrics::{Metric, Subject};
 use tristream_model::aggregate;
 use tristream_model::batch::Records;
 use tristream_model::stream::Stream;
 use tristream_model::usage::{KIB_UNIT_BYTES, PAYLOAD_UNIT_BYTES};
+use tristream_raft_log::EntryId;
 
 use super::ShardReplica;
 use super::admission::Span;
@@ -13,6 +19,8 @@ use crate::node::Core;
 
 /// Opening an aggregate means hashing all of it and each of its keys, so a node opens only this many bytes a second.
 const AUDIT_BYTES_PER_SECOND: f64 = 256.0 * 1024.0;
+
+const VERDICT_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -41,6 +49,32 @@ impl Tally {
 }
 
 impl ShardReplica {
+    /// For a round whose term ended first. The next leader may commit it, and then takes its retry for a duplicate.
+    pub(super) async fn count_if_committed(
+        self: Arc<Self>,
+        node: Arc<Core>,
+        stream: Arc<Stream>,
+        tally: Tally,
+        (term, last_index): (u64, u64),
+    ) {
+        let decided = async {
+            loop {
+                let advanced = pin!(self.machine.advanced.notified());
+                if self.machine.state().last.is_some_and(|last| last.index >= last_index || last.leader_id.term > term)
+                {
+                    return;
+                }
+                advanced.await;
+            }
+        };
+        let is_ours = |id: EntryId| (id.term, id.node) == (term, self.replica.role.id);
+        if let Some(Ok(())) = node.cluster.stopped.run_until_cancelled(timeout(VERDICT_WAIT, decided)).await
+            && self.replica.log.id_at(last_index).is_some_and(is_ours)
+        {
+            self.count(&node, &stream, &tally);
+        }
+    }
+
     /// For records that are committed.
     pub(super) fn count(&self, node: &Core, stream: &Stream, tally: &Tally) {
         if tally.records == 0 {
