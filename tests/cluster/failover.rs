@@ -14,6 +14,20 @@ async fn wait_for_leaders(cluster: &Cluster, expected: [u32; 3]) {
 }
 
 #[tokio::test]
+async fn a_new_shard_is_not_fought_over() {
+    let cluster = Cluster::three_zones().await;
+    let (client, mut won) = (cluster.client().await, Vec::new());
+    for stream in 0..20 {
+        create(&client, &format!("s{stream}"), 3).await;
+        put(&client, &format!("s{stream}"), numbered(0..50)).await;
+        eventually("each zone leads its shard", async || cluster.leaders().await == [stream + 1; 3]).await;
+        won.push(cluster.nodes().await.iter().map(|node| node.leaderships_won).sum::<u64>());
+    }
+    // A stalled machine may cost a few a second election.
+    assert!(won[19] - won[0] < 19 * 3 + 10, "{won:?}");
+}
+
+#[tokio::test]
 async fn leaders_are_spread_evenly_and_move_back_after_a_restart() {
     let mut cluster = Cluster::three_zones().await;
     let client = cluster.client().await;

@@ -69,11 +69,13 @@ pub(super) async fn run(node: Arc<Core>) {
         for replica in leaderless.filter(|_| node.cluster.has_majority()) {
             let fresh = Vacancy { since: now, campaigns: 0, last_campaign: now };
             let vacancy = vacancies.entry(replica.group).or_insert(earlier.remove(&replica.group).unwrap_or(fresh));
+            // A replica that has just started has not reported its voters yet. If it then saw no rivals,
+            // all three would campaign at once.
             let voters = replica.voters();
             let rivals = node
                 .placement(&catalog, &replica)
                 .into_iter()
-                .filter(|id| staying(&node_of(*id)) && voters.contains(id));
+                .filter(|id| staying(&node_of(*id)) && (voters.is_empty() || voters.contains(id)));
             let rank = rivals.take_while(|id| *id != replica.role.id).count() as u32;
             let situation = Situation { rank, voted_for_live_node: voted_for_one_of(&replica, &up) };
             if vacancy.due(situation) <= now {
